@@ -1,0 +1,235 @@
+"""K-means, and Luo et al.'s two criteria for the number of inks."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from inkml.ops.distances import FAR, distance_blocks
+from inkml.ops.pointsets import PointSets
+
+MAX_ITERATIONS = 300
+TOLERANCE = 1e-4
+
+
+class Clusters(NamedTuple):
+    labels: Tensor  # [*, N], -1 for padding
+    centres: Tensor  # [*, k, D]
+    inertia: Tensor  # [*], the sum of squared distances to the centres
+
+
+def draw_starts(restarts: int, k: int, generator: torch.Generator | None) -> Tensor:
+    """Uniform numbers ``[restarts, k]``. All sets share them, so a set starts the same alone and in a batch."""
+    if k < 1 or restarts < 1:
+        raise ValueError(f"expected k >= 1 and restarts >= 1, got {k} and {restarts}")
+    generator = generator or torch.Generator().manual_seed(0)
+    return torch.rand(restarts, k, generator=generator, device=generator.device).cpu().double()
+
+
+def cluster_subsets(
+    points: Tensor, subsets: Tensor, draws: Tensor, max_iterations: int = MAX_ITERATIONS, tolerance: float = TOLERANCE
+) -> Clusters:
+    """K-means on ``[B, M, N]`` subsets of ``[B, N, D]`` points, keeping each subset's best restart."""
+    restarts, k = draws.shape
+    batch, count, _ = subsets.shape
+    weights = subsets.repeat_interleave(restarts, 1).to(points.dtype)
+    lifted = torch.cat([points, torch.ones_like(points[..., :1])], -1)  # one product gives sums and counts
+    norms = points.square().sum(-1)
+    totals = weights @ lifted
+    size = totals[..., -1].clamp(min=1)
+    energy = (weights @ norms[..., None])[..., 0]
+    variance = (energy / size - totals[..., :-1].square().sum(-1) / size**2) / points.shape[-1]
+
+    centres = _plus_plus(points, norms, weights, draws.to(points.device).repeat(count, 1))
+    centres = _lloyd(lifted, weights, totals, centres, variance * tolerance, max_iterations)
+    members = _assign(lifted, weights, centres)
+    sums = _cluster_sums(lifted, members, totals)
+    inertia = energy + (sums[..., -1] * centres.square().sum(-1) - 2 * (sums[..., :-1] * centres).sum(-1)).sum(-1)
+    labels = (members * torch.arange(1, k, device=points.device)[:, None]).sum(2).add_(weights).sub_(1).long()
+
+    # Restarts that found the same clusters differ only by rounding: take the first.
+    by_restart = inertia.clamp_(min=0).view(batch, count, restarts)
+    near_best = by_restart <= by_restart.amin(-1, keepdim=True) * (1 + 1e-9)
+    best = near_best.byte().argmax(-1) + restarts * torch.arange(count, device=points.device)
+    sets = torch.arange(batch, device=points.device)[:, None]
+    return Clusters(labels[sets, best], centres[sets, best], inertia[sets, best])
+
+
+def _squared_to(centre: Tensor, points: Tensor, norms: Tensor) -> Tensor:
+    """``[B, M, D]`` centres to ``[B, M, N]`` squared distances."""
+    return torch.baddbmm(norms[:, None] + centre.square().sum(-1, keepdim=True), centre, points.mT, alpha=-2).relu_()
+
+
+def _plus_plus(points: Tensor, norms: Tensor, weights: Tensor, draws: Tensor) -> Tensor:
+    centres: list[Tensor] = []
+    odds = weights
+    for draw in draws.T:
+        if centres:
+            to_last = _squared_to(centres[-1], points, norms).mul_(weights)
+            odds = to_last if len(centres) == 1 else torch.minimum(odds, to_last)
+        running = odds.cumsum(-1)
+        chosen = torch.searchsorted(running, draw[:, None] * running[..., -1:], right=True)
+        centre = points.take_along_dim(chosen.clamp(max=points.shape[1] - 1), 1)
+        centres.append(centre.where(running[..., -1:] > 0, centres[0] if centres else 0))
+    return torch.stack(centres, 2)
+
+
+def _assign(lifted: Tensor, weights: Tensor, centres: Tensor) -> Tensor:
+    """Membership ``[B, M, k - 1, N]`` of all clusters but the first, which holds the remaining points."""
+    norms = centres.square().sum(-1, keepdim=True)
+    # The margin sends a point that is as near to two centres, up to rounding, to the first of them.
+    ranks = torch.arange(1, centres.shape[2] + 1, device=centres.device)[:, None]
+    planes = torch.cat([2 * centres, norms.addcmul(ranks, norms.sum(2, keepdim=True), value=1e-12).neg_()], -1)
+    planes = planes[:, :, 1:] - planes[:, :, :1]
+    gain = (planes.flatten(1, 2) @ lifted.mT).unflatten(1, planes.shape[1:3])
+    if centres.shape[2] > 2:
+        gain *= ranks[:-1] == 1 + gain.argmax(2, keepdim=True)
+    return gain.gt_(0).mul_(weights[:, :, None])
+
+
+def _cluster_sums(lifted: Tensor, members: Tensor, totals: Tensor) -> Tensor:
+    sums = (members.flatten(1, 2) @ lifted).unflatten(1, members.shape[1:3])
+    return torch.cat([(totals - sums.sum(2))[:, :, None], sums], 2)
+
+
+def _lloyd(lifted: Tensor, weights: Tensor, totals: Tensor, centres: Tensor, limit: Tensor, iterations: int) -> Tensor:
+    result = centres.clone()
+    active = torch.arange(centres.shape[1], device=centres.device)
+    moving = torch.ones_like(limit, dtype=torch.bool)
+    for _ in range(iterations):
+        members = _assign(lifted, weights, centres)
+        sums = _cluster_sums(lifted, members, totals)
+        moved = sums[..., :-1] / sums[..., -1:]
+        if not sums[..., -1].all():
+            moved = _refill_empty(moved, centres, lifted[..., :-1], weights)
+        shift = (moved - centres).square_().sum((2, 3))
+        centres = moved.where(moving[..., None, None], centres)
+        moving &= shift > limit.clamp(min=1e-20)
+        unfinished = moving.any(0).nonzero()[:, 0]
+        if len(unfinished) <= len(active) // 2:
+            result[:, active] = centres
+            active = active[unfinished]
+            weights, totals, centres, limit, moving = (
+                each[:, unfinished] for each in (weights, totals, centres, limit, moving)
+            )
+            if not len(active):
+                break
+    result[:, active] = centres
+    return result
+
+
+def _refill_empty(moved: Tensor, previous: Tensor, points: Tensor, weights: Tensor) -> Tensor:
+    """Move each subset's first empty cluster to the point that lies farthest from every centre."""
+    empty = ~moved.isfinite().all(-1)
+    centres = previous.where(empty[..., None], moved)
+    norms = points.square().sum(-1)
+    gaps = _squared_to(centres.flatten(1, 2), points, norms).unflatten(1, centres.shape[1:3]).amin(2) * weights
+    gap, farthest = gaps.max(-1, keepdim=True)
+    refill = empty & (empty.cumsum(-1) == 1) & (gap > 1e-12 * norms.amax(-1)[:, None, None])
+    return points.take_along_dim(farthest, 1)[:, :, None].where(refill[..., None], centres)
+
+
+def _cluster_sets(
+    sets: PointSets, draws: Tensor, max_iterations: int = MAX_ITERATIONS, tolerance: float = TOLERANCE
+) -> Clusters:
+    batch, _, dimensions = sets.points.shape
+    if not sets.mask.numel():
+        zeros = sets.points.new_zeros
+        return Clusters(sets.mask.long(), zeros(batch, draws.shape[1], dimensions), zeros(batch))
+    found = cluster_subsets(sets.points, sets.mask[:, None], draws, max_iterations, tolerance)
+    return Clusters(*(each[:, 0] for each in found))
+
+
+def kmeans(
+    x: Tensor,
+    k: int = 2,
+    mask: Tensor | None = None,
+    restarts: int = 4,
+    generator: torch.Generator | None = None,
+    max_iterations: int = MAX_ITERATIONS,
+    tolerance: float = TOLERANCE,
+) -> Clusters:
+    """Lloyd's algorithm from k-means++ starts, on ``[*, N, D]`` points with an optional ``[*, N]`` mask.
+
+    A set has converged when its centres' squared movement is under ``tolerance`` times its mean variance.
+    Without a ``generator`` the starts are fixed, and the global generator is left alone.
+
+    >>> kmeans(torch.tensor([[0.0], [1.0], [8.0], [9.0]])).inertia
+    tensor(1.)
+    """
+    sets = PointSets.of(x, mask)
+    labels, centres, inertia = _cluster_sets(sets, draw_starts(restarts, k, generator), max_iterations, tolerance)
+    return Clusters(sets.restore(labels), sets.restore(centres + sets.origin), sets.restore(inertia))
+
+
+def mean_distance_to_centre(points: Tensor, clusters: Clusters) -> Tensor:
+    """``E_k`` of Luo eq. 1, ``[B, M]``, for the result of `cluster_subsets`."""
+    squared = _squared_to(clusters.centres.flatten(1, 2), points, points.square().sum(-1))
+    present = clusters.labels >= 0
+    distances = squared.unflatten(1, clusters.centres.shape[1:3]).amin(2).sqrt_()
+    return (distances * present).sum(-1) / present.sum(-1).clamp(min=1)
+
+
+def schwarz_penalty(count: Tensor, dimensions: int) -> Tensor:
+    """``m log N``: what one more cluster costs in Luo eq. 1, before weighting."""
+    return dimensions * count.clamp(min=1).double().log()
+
+
+def schwarz(
+    x: Tensor,
+    weight: float,
+    mask: Tensor | None = None,
+    max_k: int = 2,
+    restarts: int = 1,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """The number of clusters ``[*]`` by Luo eq. 1: ``argmin_k (E_k + weight * D * k * log N)``.
+
+    ``E_k`` is the mean distance from a point to its centre, and ``weight`` is the paper's lambda.
+
+    >>> schwarz(torch.tensor([[0.0], [1.0], [8.0], [9.0]]), weight=1.0, max_k=3)
+    tensor(2)
+    """
+    sets = PointSets.of(x, mask)
+    if not sets.mask.numel():
+        return sets.restore(sets.mask.sum(1) + 1)
+    draws = draw_starts(restarts, max_k, generator)
+    penalty = weight * schwarz_penalty(sets.mask.sum(1, keepdim=True), x.shape[-1])
+    costs = [
+        mean_distance_to_centre(sets.points, cluster_subsets(sets.points, sets.mask[:, None], draws[:, :k]))
+        + k * penalty
+        for k in range(1, max_k + 1)
+    ]
+    return sets.restore(torch.cat(costs, 1).argmin(1) + 1)
+
+
+def mean_gap(squared_to_other: Tensor, present: Tensor) -> Tensor:
+    """Luo eq. 2, from each point's squared distance to the other cluster. 0 where a cluster is empty."""
+    usable = present & (squared_to_other.double() < FAR / 2)
+    return squared_to_other.where(usable, 0).sqrt_().sum(-1) / present.sum(-1).clamp(min=1)
+
+
+def p2p_distance(
+    x: Tensor,
+    labels: Tensor | None = None,
+    mask: Tensor | None = None,
+    restarts: int = 1,
+    generator: torch.Generator | None = None,
+) -> Tensor:
+    """Luo eq. 2, ``[*, N, D] -> [*]``: the mean distance from a point to the nearest point of the other cluster.
+
+    ``labels`` ``[*, N]`` default to those of 2-means. Eq. 3 reads "two inks" where the result exceeds a threshold.
+
+    >>> p2p_distance(torch.tensor([[0.0], [1.0], [8.0], [9.0]]))
+    tensor(7.5000)
+    """
+    sets = PointSets.of(x, mask)
+    if labels is None:
+        labels = _cluster_sets(sets, draw_starts(restarts, 2, generator)).labels
+    elif labels.shape != x.shape[:-1] or labels.dtype == torch.bool or labels.is_floating_point():
+        raise ValueError(f"expected integer labels {list(x.shape[:-1])}, got {labels.dtype} {list(labels.shape)}")
+    labels = labels.to(sets.mask.device).reshape(sets.mask.shape)
+    to_other = torch.empty_like(sets.points[..., 0])
+    for some, rows, block in distance_blocks(sets.points, sets.mask):
+        to_other[some, rows] = block.masked_fill_(labels[some, rows, None] == labels[some, None], FAR).amin(-1)
+    return sets.restore(mean_gap(to_other, sets.mask))

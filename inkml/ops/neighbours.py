@@ -1,0 +1,152 @@
+"""Exact nearest and reverse nearest neighbours."""
+
+from importlib.util import find_spec
+from typing import NamedTuple, get_args
+
+import torch
+from torch import Tensor
+
+from inkml.ops import shortlists
+from inkml.ops.distances import (
+    FAR,
+    INDEX_MASK,
+    distance_blocks,
+    distance_factors,
+    rank_keys,
+    smallest,
+    squared_distances,
+)
+from inkml.ops.pointsets import PointSets, block_elements
+from inkml.settings import NEIGHBOURS, Backend
+
+LARGE_SET = 4096
+TREE_DIMENSIONS = 6
+
+
+class Neighbours(NamedTuple):
+    """Nearest first, both ``[*, N, k]``. A missing neighbour has distance infinity and index -1."""
+
+    distances: Tensor
+    indices: Tensor
+
+
+class ReverseNeighbours(NamedTuple):
+    """Point ``p`` is a neighbour of ``indices[..., offsets[..., p]:offsets[..., p + 1]]``."""
+
+    indices: Tensor  # [*, N * k], padded with -1
+    offsets: Tensor  # [*, N + 1]
+
+    @property
+    def counts(self) -> Tensor:
+        return self.offsets.diff()
+
+
+def knn(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Backend = "auto") -> Neighbours:
+    """The ``k`` nearest other points of each point, by Euclidean distance with ties broken by index.
+
+    Every back end is exact, and none holds an ``N x N`` matrix for a large ``N``.
+
+    Args:
+        x: points, ``[*, N, D]``.
+        mask: ``[*, N]``, false for padding.
+
+    >>> knn(torch.tensor([[0.0], [1.0], [3.0]]), k=1).indices.flatten()
+    tensor([1, 0, 1])
+    """
+    sets = PointSets.of(x, mask)
+    distances, indices = search(sets, k, backend)
+    missing = (0, k - indices.shape[-1])
+    pad = torch.nn.functional.pad
+    return Neighbours(
+        sets.restore(pad(distances, missing, value=torch.inf)), sets.restore(pad(indices, missing, value=-1))
+    )
+
+
+def reverse_knn(
+    x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Backend = "auto"
+) -> ReverseNeighbours:
+    """``RNN(p) = {q : p in kNN(q)}`` (Luo eq. 7), as compressed rows. Arguments as for `knn`.
+
+    >>> reverse_knn(torch.tensor([[0.0], [1.0], [3.0]]), k=1).counts
+    tensor([1, 2, 0])
+    """
+    indices = knn(x, k, mask, backend).indices
+    count = indices.shape[-2]
+    targets, edges = indices.where(indices >= 0, count).flatten(-2).sort(stable=True)
+    points = torch.arange(count + 1, device=x.device).expand(*indices.shape[:-2], -1).contiguous()
+    return ReverseNeighbours((edges // k).where(targets < count, -1), torch.searchsorted(targets, points))
+
+
+def check_k(k: int) -> None:
+    if k < 1:
+        raise ValueError(f"expected k >= 1, got {k}")
+
+
+def search(sets: PointSets, k: int, backend: Backend) -> Neighbours:
+    """Neighbours ``[B, N, min(k, N)]`` of prepared sets."""
+    check_k(k)
+    if backend not in get_args(Backend):
+        raise ValueError(f"expected a back end among {get_args(Backend)}, got {backend!r}")
+    batch, count, _ = sets.points.shape
+    if count > INDEX_MASK:
+        raise ValueError(f"a set may hold at most {INDEX_MASK} points, got {count}")
+    k = max(1, min(k, count))
+    backend = _choose_backend(sets.points) if backend == "auto" else backend
+    squared = sets.points.new_full((batch, count, k), FAR)
+    indices = torch.zeros_like(squared, dtype=torch.int64)
+    if backend == "torch":
+        own = torch.arange(count, device=squared.device)
+        for some, rows, block in distance_blocks(sets.points, sets.mask):
+            squared[some, rows], indices[some, rows] = _nearest(block, own[rows], k)
+    else:
+        for b in range(batch):
+            present = sets.mask[b].nonzero()[:, 0]
+            if width := min(k, len(present)):
+                squared[b, present, :width], found = _search_large(sets.points[b, present], width, backend)
+                indices[b, present, :width] = present[found]
+    missing = (squared >= FAR / 2).logical_or_(~sets.mask[..., None])
+    return Neighbours(squared.sqrt_().masked_fill_(missing, torch.inf), indices.masked_fill_(missing, -1))
+
+
+def _choose_backend(points: Tensor) -> Backend:
+    if points.shape[1] < LARGE_SET:
+        return "torch"
+    if points.shape[2] <= TREE_DIMENSIONS and not points.is_cuda:
+        return "tree"
+    if find_spec("faiss") is None:
+        return "torch"
+    import faiss
+
+    return "torch" if points.is_cuda and faiss.get_num_gpus() == 0 else "faiss"
+
+
+def _nearest(squared: Tensor, own: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Select from ``[*, M, N]`` distances, whose row ``m`` belongs to point ``own[m]``."""
+    squared[..., torch.arange(len(own), device=own.device), own] = FAR
+    indices = smallest(rank_keys(squared, torch.arange(squared.shape[-1], device=own.device)), k) & INDEX_MASK
+    return squared.gather(-1, indices), indices
+
+
+def _search_large(points: Tensor, k: int, backend: Backend) -> tuple[Tensor, Tensor]:
+    """Rank an index's shortlists exactly, widening those that may have missed a neighbour or cut through a tie."""
+    index = shortlists.faiss_index(points) if backend == "faiss" else shortlists.tree_index(points)
+    squared = points.new_empty(len(points), k)
+    indices = torch.empty_like(squared, dtype=torch.int64)
+    pending = torch.arange(len(points), device=points.device)
+    budget = 64 * block_elements(torch.device("cpu"))
+    width = k + 4
+    while len(pending) and width <= min(len(points), shortlists.MAX_WIDTH):
+        unproven = []
+        for rows in pending.split(max(1, budget // (width * points.shape[1]))):
+            candidates, bound = index(rows, width)
+            exact = points[candidates].sub_(points[rows, None]).square_().sum(-1)
+            exact.masked_fill_(candidates == rows[:, None], FAR)
+            order = rank_keys(exact, candidates).argsort()[:, :k]
+            squared[rows], indices[rows] = exact.gather(1, order), candidates.gather(1, order)
+            unproven.append(rows[squared[rows, -1] * (1 + 1e-8) >= bound])
+        pending, width = torch.cat(unproven), width * 4
+    if len(pending):
+        left, right = distance_factors(points)
+        for rows in pending.split(max(1, budget // len(points))):
+            squared[rows], indices[rows] = _nearest(squared_distances(left[rows], right), rows, k)
+    return squared, indices

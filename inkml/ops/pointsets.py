@@ -1,0 +1,55 @@
+"""The one form in which every operation sees its input."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+def float64_device(device: torch.device) -> torch.device:
+    """Where float64 work for ``device`` runs: Apple's GPUs have no such type."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def block_elements(device: torch.device) -> int:
+    """How many float64 values one step of a chunked computation should hold."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_properties(device).total_memory // 512
+    return 1 << 17  # stays in a core's second-level cache
+
+
+@dataclass(frozen=True)
+class PointSets:
+    """A flat batch of centred float64 point sets, with padding set to zero.
+
+    Neither autocast nor TF32 touches float64, so a caller's precision settings cannot change a result.
+    """
+
+    points: Tensor  # [B, N, D]
+    mask: Tensor  # [B, N]
+    origin: Tensor  # [B, 1, D]
+    batch_shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def of(cls, x: Tensor, mask: Tensor | None = None) -> "PointSets":
+        if x.ndim < 2 or x.shape[-1] == 0:
+            raise ValueError(f"expected points of shape [*, N, D] with D > 0, got {list(x.shape)}")
+        if mask is None:
+            mask = torch.ones(x.shape[:-1], dtype=torch.bool, device=x.device)
+        if mask.shape != x.shape[:-1] or mask.dtype != torch.bool:
+            raise ValueError(f"expected a bool mask of shape {list(x.shape[:-1])}, got {mask.dtype} {list(mask.shape)}")
+        device, flat = float64_device(x.device), (x.shape[:-2].numel(), *x.shape[-2:])
+        keep = mask.to(device).reshape(*flat[:2], 1)
+        points = x.detach().to(device).double().reshape(flat).where(keep, 0)
+        origin = points.sum(1, keepdim=True) / keep.sum(1, keepdim=True).clamp(min=1)
+        if not origin.isfinite().all():
+            raise ValueError("points hold NaN or infinity; mask them out")
+        dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
+        return cls(points.sub_(origin).mul_(keep), keep[..., 0], origin, x.shape[:-2], dtype, x.device)
+
+    def restore(self, result: Tensor) -> Tensor:
+        """Give a ``[B, ...]`` result the caller's batch shape, precision and device."""
+        result = result.to(self.dtype) if result.is_floating_point() else result
+        return result.reshape((*self.batch_shape, *result.shape[1:])).to(self.device)

@@ -1,0 +1,57 @@
+"""Neighbour indexes for one large point set. They only propose candidates; `neighbours` ranks them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+MAX_WIDTH = 2048  # the most that FAISS returns on a GPU
+
+
+class Shortlist(NamedTuple):
+    indices: Tensor  # [M, width]
+    bound: Tensor  # [M]: no point left off the list has a smaller squared distance
+
+
+Index = Callable[[Tensor, int], Shortlist]
+
+
+def faiss_index(points: Tensor) -> Index:
+    """Brute-force search in float32, on the GPU if both the points and the FAISS build allow it."""
+    try:
+        import faiss
+    except ImportError as error:
+        raise ValueError("the faiss back end needs inkml's `cpu` or `gpu` extra") from error
+
+    scale = points.abs().max().clamp(min=1e-100)  # keeps squares inside float32's range
+    stored = (points / scale).float().cpu().numpy()
+    on_gpu = points.is_cuda and faiss.get_num_gpus() > 0
+    resources = faiss.StandardGpuResources() if on_gpu else None
+    rounding = 2 * (points.shape[1] + 4) * torch.finfo(torch.float32).eps
+
+    def search(rows: Tensor, width: int) -> Shortlist:
+        queries = stored[rows.cpu().numpy()]
+        if on_gpu:
+            squared, indices = faiss.knn_gpu(resources, queries, stored, width, device=points.device.index)
+        else:
+            squared, indices = faiss.knn(queries, stored, width)
+        last = torch.from_numpy(squared[:, -1]).to(points) * scale**2
+        error = rounding * (2 * points[rows].square().sum(1) + last)
+        return Shortlist(torch.from_numpy(indices).to(points.device), last - error)
+
+    return search
+
+
+def tree_index(points: Tensor) -> Index:
+    """A k-d tree, which beats brute force in few dimensions."""
+    from scipy.spatial import KDTree
+
+    tree = KDTree(points.cpu().numpy())
+
+    def search(rows: Tensor, width: int) -> Shortlist:
+        distances, indices = tree.query(tree.data[rows.cpu().numpy()], width, workers=torch.get_num_threads())
+        bound = torch.from_numpy(distances[:, -1] ** 2).to(points)
+        return Shortlist(torch.from_numpy(indices).to(points.device), bound)
+
+    return search

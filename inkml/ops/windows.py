@@ -1,0 +1,180 @@
+"""Scores of many windows over one sequence of points."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal, get_args
+
+import torch
+from torch import Tensor
+
+from inkml.ops import clustering, outliers
+from inkml.ops.neighbours import check_k
+from inkml.ops.pointsets import PointSets, block_elements
+from inkml.ops.window_block import MAX_POINTS, WindowBlock
+from inkml.settings import END_POINTS, NEIGHBOURS, Backend, Reduction
+
+Score = Literal["p2p", "schwarz", "lof", "cof", "inflo"]
+OUTLIER_SCORES = {"lof": outliers.lof, "cof": outliers.cof, "inflo": outliers.inflo}
+CLUSTERING_SPAN = 2.0
+SHARING_SPAN = 1.25
+MIN_COVER = 3  # sharing pays once a point lies in this many windows of a run
+
+
+def window_scores(
+    points: Tensor,
+    starts: Tensor | Sequence[int],
+    stops: Tensor | Sequence[int],
+    scores: Sequence[Score] = ("p2p", "lof", "cof", "inflo"),
+    k: int = NEIGHBOURS,
+    reduce: Reduction = "max",
+    ends: int = END_POINTS,
+    restarts: int = 1,
+    backend: Backend = "auto",
+) -> dict[str, Tensor]:
+    """Score each window ``points[starts[w]:stops[w]]`` as if it stood alone, sharing work where windows overlap.
+
+    Args:
+        points: ``[N, D]``.
+        starts, stops: ``[W]``, in any order.
+        scores: ``p2p`` is `p2p_distance`. ``schwarz`` is the weight below which `schwarz` finds two clusters.
+            Both are 0 for an empty window. ``lof``, ``cof`` and ``inflo`` are reduced over the window's points,
+            and are 1 for an empty window.
+        reduce: ``max`` takes the largest score; ``ends`` the largest among the first and last ``ends`` points;
+            ``first`` and ``last`` look at one end only.
+        backend: ``faiss`` and ``tree`` search each window separately, which pays only for very large windows.
+
+    Returns:
+        ``{name: [W]}``.
+
+    >>> window_scores(torch.tensor([[0.0], [1.0], [2.0], [9.0]]), [0, 1], [3, 4], ("lof",), k=1)
+    {'lof': tensor([1., 7.])}
+    """
+    check_k(k)
+    if points.ndim != 2:
+        raise ValueError(f"expected points of shape [N, D], got {list(points.shape)}")
+    if unknown := set(scores) - set(get_args(Score)):
+        raise ValueError(f"expected scores among {get_args(Score)}, got {sorted(unknown)}")
+    if reduce not in get_args(Reduction) or ends < 1:
+        raise ValueError(f"expected reduce among {get_args(Reduction)} and ends >= 1, got {reduce!r} and {ends}")
+    first, last = (torch.as_tensor(each, dtype=torch.int64).cpu() for each in (starts, stops))
+    if first.ndim != 1 or first.shape != last.shape:
+        raise ValueError(f"expected starts and stops of shape [W], got {list(first.shape)} and {list(last.shape)}")
+    if ((first < 0) | (last < first) | (last > len(points))).any():
+        raise ValueError(f"expected 0 <= start <= stop <= {len(points)} for every window")
+
+    # Windows that slide over a gap between words hold the same points.
+    codes, repeats = (first * (len(points) + 1) + last).unique(return_inverse=True)
+    first, last = codes // (len(points) + 1), codes % (len(points) + 1)
+    scan = _Scan(PointSets.of(points), first, last, scores, k, reduce, ends, restarts, backend)
+    scan.run()
+    return {name: values[repeats.to(values.device)].to(points.device) for name, values in scan.results.items()}
+
+
+class _Scan:
+    """Routes distinct, sorted windows to shared blocks or, where little overlaps, to padded batches."""
+
+    def __init__(
+        self,
+        sets: PointSets,
+        starts: Tensor,
+        stops: Tensor,
+        scores: Sequence[Score],
+        k: int,
+        reduce: Reduction,
+        ends: int,
+        restarts: int,
+        backend: Backend,
+    ) -> None:
+        self.points, self.dtype = sets.points[0], sets.dtype
+        self.bounds = list(zip(starts.tolist(), stops.tolist(), strict=True))
+        self.starts, self.stops = starts.to(self.points.device), stops.to(self.points.device)
+        self.k, self.reduce, self.ends, self.restarts, self.backend = k, reduce, ends, restarts, backend
+        self.results: dict[str, Tensor] = {
+            name: self.points.new_full((len(starts),), name in OUTLIER_SCORES, dtype=self.dtype) for name in scores
+        }
+
+    @torch.inference_mode()
+    def run(self) -> None:
+        filled = [w for w, (start, stop) in enumerate(self.bounds) if stop > start]
+        alone = []
+        for run, span in self._runs(filled, CLUSTERING_SPAN, 256):
+            size = span.stop - span.start
+            cover = sum(self.bounds[w][1] - self.bounds[w][0] for w in run) / size
+            if cover < MIN_COVER or size > MAX_POINTS or self.backend not in ("auto", "torch"):
+                alone += run
+            else:
+                self._score_run(run, span)
+        alone.sort(key=lambda w: self.bounds[w][0] - self.bounds[w][1])
+        while alone:
+            longest = self.bounds[alone[0]][1] - self.bounds[alone[0]][0]
+            step = max(1, 4 * block_elements(self.points.device) // (longest * max(self.k, self.points.shape[1])))
+            self._score_alone(alone[:step], longest)
+            del alone[:step]
+
+    def _runs(self, windows: list[int], growth: float, most: int) -> Iterator[tuple[list[int], slice]]:
+        """Consecutive windows whose union is at most ``growth`` times the shortest of them."""
+        run: list[int] = []
+        begin = end = shortest = 0
+        for w in windows:
+            start, stop = self.bounds[w]
+            limit = min(MAX_POINTS, growth * min(shortest, stop - start) + 32)
+            if run and (len(run) == most or max(end, stop) - begin > limit):
+                yield run, slice(begin, end)
+                run = []
+            if not run:
+                begin, end, shortest = start, stop, stop - start
+            run.append(w)
+            end, shortest = max(end, stop), min(shortest, stop - start)
+        if run:
+            yield run, slice(begin, end)
+
+    def _block(self, run: list[int], span: slice) -> WindowBlock:
+        points = self.points[span]
+        starts, stops = self.starts[run] - span.start, self.stops[run] - span.start
+        return WindowBlock(points - points.mean(0), starts, stops, self.k, self.dtype)
+
+    def _cluster(self, run: list[int], points: Tensor, subsets: Tensor) -> Tensor:
+        """2-means labels, one row a window; records Schwarz's weight on the way."""
+        draws = clustering.draw_starts(self.restarts, 2, None)
+        two = clustering.cluster_subsets(points, subsets, draws)
+        if "schwarz" in self.results:
+            one = clustering.cluster_subsets(points, subsets, draws[:1, :1])
+            gain = clustering.mean_distance_to_centre(points, one) - clustering.mean_distance_to_centre(points, two)
+            penalty = clustering.schwarz_penalty(subsets.sum(-1), points.shape[-1])
+            self.results["schwarz"][run] = (gain / penalty).where(penalty > 0, 0).flatten().to(self.dtype)
+        return two.labels.flatten(0, 1)
+
+    def _score_run(self, run: list[int], span: slice) -> None:
+        if self.results.keys() - OUTLIER_SCORES.keys():
+            whole = self._block(run, span)
+            labels = self._cluster(run, whole.points[None], whole.mask[None])
+        done = 0
+        for part, inner in self._runs(run, SHARING_SPAN, 48):
+            block = self._block(part, inner)
+            if "p2p" in self.results:
+                columns = slice(inner.start - span.start, inner.stop - span.start)
+                self.results["p2p"][part] = block.p2p(labels[done : done + len(part), columns])
+            if "lof" in self.results:
+                self._record("lof", part, outliers.lof_from_graph(block.graph), block.mask)
+            if "cof" in self.results:
+                self._record("cof", part, outliers.cof_from_graph(block.graph, block.chaining()), block.mask)
+            if "inflo" in self.results:
+                self._record("inflo", part, outliers.inflo_from_graph(block.graph), block.mask)
+            done += len(part)
+
+    def _score_alone(self, windows: list[int], longest: int) -> None:
+        rows = self.starts[windows, None] + torch.arange(longest, device=self.points.device)
+        mask = rows < self.stops[windows, None]
+        points = PointSets.of(self.points[rows * mask], mask).points
+        if self.results.keys() - OUTLIER_SCORES.keys():
+            labels = self._cluster(windows, points, mask[:, None])
+        if "p2p" in self.results:
+            self.results["p2p"][windows] = clustering.p2p_distance(points, labels, mask).to(self.dtype)
+        for name in self.results.keys() & OUTLIER_SCORES.keys():
+            self._record(name, windows, OUTLIER_SCORES[name](points, self.k, mask, self.backend), mask)
+
+    def _record(self, name: str, windows: list[int], scores: Tensor, mask: Tensor) -> None:
+        if self.reduce != "max":
+            position = mask.cumsum(1)
+            first, last = position <= self.ends, position > position[:, -1:] - self.ends
+            scores = scores * {"first": first, "last": last, "ends": first | last}[self.reduce]
+        self.results[name][windows] = scores.amax(1).to(self.dtype)

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from inkml import ops
+
+
+def one_by_one(points, starts, stops, k, reduce):
+    results = {name: [] for name in ("p2p", "lof", "cof", "inflo")}
+    for start, stop in zip(starts, stops, strict=True):
+        window = points[start:stop]
+        results["p2p"].append(ops.p2p_distance(window).item())
+        for name in ("lof", "cof", "inflo"):
+            scores = getattr(ops, name)(window, k).tolist() or [1]
+            results[name].append(max(scores if reduce == "max" else scores[:20] + scores[-20:]))
+    return results
+
+
+def assert_same(points, starts, stops, k=20, reduce="max", rtol=1e-5):
+    shared = ops.window_scores(points, starts, stops, k=k, reduce=reduce)
+    for name, expected in one_by_one(points, starts, stops, k, reduce).items():
+        np.testing.assert_allclose(shared[name].cpu(), expected, rtol=rtol, atol=1e-7, err_msg=name)
+
+
+@given(
+    seed=st.integers(0, 10_000),
+    width=st.sampled_from([1, 8, 30, 150]),
+    stride=st.sampled_from([1, 4, 60]),
+    k=st.sampled_from([1, 5, 20]),
+    levels=st.sampled_from([2, 6, 100_000]),
+    reduce=st.sampled_from(["max", "ends"]),
+)
+def test_shared_work_gives_each_window_its_own_scores(seed, width, stride, k, levels, reduce):
+    rng = np.random.default_rng(seed)
+    starts = rng.integers(0, 2 * stride, 14).cumsum()
+    stops = starts + rng.integers(width // 2, width + 1, 14)
+    points = rng.integers(0, levels, (stops.max(), 3)) / 7
+    points[len(points) // 2 :] += levels  # a second ink makes candidate lists run short
+    order = rng.permutation(14)
+    assert_same(torch.from_numpy(points), starts[order], stops[order], k, reduce)
+
+
+@pytest.mark.parametrize("reduce", ["max", "ends"])
+def test_real_cube_across_the_splice(uwa, reduce, device, dtype):
+    cube, truth = uwa
+    columns, rows = np.nonzero(truth.T)
+    points = torch.nn.functional.normalize(torch.from_numpy(cube[rows, columns]).to(device, dtype), dim=1)
+    left = np.arange(200, 235)
+    assert_same(points, columns.searchsorted(left), columns.searchsorted(left + 100), reduce=reduce, rtol=1e-4)
+
+
+def test_reduced_precision_changes_nothing(device):
+    points = torch.from_numpy(1 + 1e-3 * np.random.default_rng(0).normal(size=(200, 33))).float().to(device)
+    starts = torch.arange(40)
+    expected = ops.window_scores(points, starts, starts + 150)
+    with torch.autocast(device.type, torch.bfloat16):
+        torch.testing.assert_close(ops.window_scores(points, starts, starts + 150), expected)
+
+
+def test_no_windows_and_no_points():
+    assert ops.window_scores(torch.rand(5, 2), [], [])["lof"].shape == (0,)
+    scores = ops.window_scores(torch.zeros(0, 2), [0], [0])
+    assert {name: value.item() for name, value in scores.items()} == {"p2p": 0, "lof": 1, "cof": 1, "inflo": 1}
+
+
+def test_a_window_past_the_end_is_refused():
+    with pytest.raises(ValueError, match="stop <= 5"):
+        ops.window_scores(torch.rand(5, 2), [0], [6])
