@@ -106,7 +106,7 @@ def _lloyd(lifted: Tensor, weights: Tensor, totals: Tensor, centres: Tensor, lim
         centres = moved.where(moving[..., None, None], centres)
         moving &= shift > limit.clamp(min=1e-20)
         unfinished = moving.any(0).nonzero()[:, 0]
-        if len(unfinished) <= len(active) // 2:
+        if len(unfinished) <= len(active) * 3 // 4:
             result[:, active] = centres
             active = active[unfinished]
             weights, totals, centres, limit, moving = (

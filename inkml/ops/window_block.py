@@ -14,26 +14,34 @@ MAX_POINTS = 1 << 12
 P2P_GROUP = 6
 
 
+def extend_distances(known: Tensor, points: Tensor) -> Tensor:
+    """Squared distances among ``points``, given those among the first few. A point is `FAR` from itself."""
+    kept = min(len(known), len(points))
+    left, right = distance_factors(points - points.mean(0))
+    squared = points.new_empty(len(points), len(points))
+    squared[:kept, :kept] = known[:kept, :kept]
+    squared[kept:] = squared_distances(left[kept:], right)
+    squared[:kept, kept:] = squared_distances(left[:kept], right[kept:])
+    return squared.fill_diagonal_(FAR)
+
+
 class WindowBlock:
-    """Windows ``points[starts[w]:stops[w]]`` over ``U`` centred float64 points.
+    """Non-empty windows, given as a ``[W, U]`` mask, over points with ``[U, U]`` squared distances.
 
     Results are laid out ``[W, U]``, with a place for every point of the block in every window.
     """
 
-    def __init__(self, points: Tensor, starts: Tensor, stops: Tensor, k: int, dtype: torch.dtype) -> None:
-        self.points, self.starts, self.stops, self.dtype = points, starts, stops, dtype
-        self.k = min(k, len(points))
-        self.own = torch.arange(len(points), device=points.device)
-        self.mask = (self.own >= starts[:, None]) & (self.own < stops[:, None])
-
-    @cached_property
-    def squared(self) -> Tensor:
-        return squared_distances(*distance_factors(self.points)).fill_diagonal_(FAR)
+    def __init__(self, squared: Tensor, mask: Tensor, k: int, dtype: torch.dtype) -> None:
+        self.squared, self.mask, self.dtype = squared, mask, dtype
+        self.k = min(k, len(squared))
+        self.own = torch.arange(len(squared), device=squared.device)
+        self.starts = mask.byte().argmax(1)
+        self.stops = self.starts + mask.sum(1)
 
     @cached_property
     def graph(self) -> Graph:
         """Each window's exact neighbour lists, filtered from one candidate list a point."""
-        count, k = len(self.points), self.k
+        count, k = len(self.own), self.k
         smallest_share = int((self.stops - self.starts).min().clamp(min=1)) / count
         width = min(count, 16 * round((1.25 * k / smallest_share + 14) / 16))
         step = max(1, block_elements(self.own.device) // count)
@@ -67,7 +75,7 @@ class WindowBlock:
 
     def chaining(self) -> Tensor:
         """COF's chaining distances, computed once for as long as a point keeps its neighbours."""
-        graph, count = self.graph, len(self.points)
+        graph, count = self.graph, len(self.own)
         fresh = self.mask.clone()
         fresh[1:] &= (graph.indices[1:] != graph.indices[:-1]).any(1) | ~self.mask[:-1]
         table = self.squared.sqrt().fill_diagonal_(0).flatten()

@@ -9,7 +9,7 @@ from torch import Tensor
 from inkml.ops import clustering, outliers
 from inkml.ops.neighbours import check_k
 from inkml.ops.pointsets import PointSets, block_elements
-from inkml.ops.window_block import MAX_POINTS, WindowBlock
+from inkml.ops.window_block import MAX_POINTS, WindowBlock, extend_distances
 from inkml.settings import END_POINTS, NEIGHBOURS, Backend, Reduction
 
 Score = Literal["p2p", "schwarz", "lof", "cof", "inflo"]
@@ -88,6 +88,7 @@ class _Scan:
         self.bounds = list(zip(starts.tolist(), stops.tolist(), strict=True))
         self.starts, self.stops = starts.to(self.points.device), stops.to(self.points.device)
         self.k, self.reduce, self.ends, self.restarts, self.backend = k, reduce, ends, restarts, backend
+        self.squared, self.squared_start = self.points.new_empty(0, 0), 0
         self.results: dict[str, Tensor] = {
             name: self.points.new_full((len(starts),), name in OUTLIER_SCORES, dtype=self.dtype) for name in scores
         }
@@ -127,10 +128,16 @@ class _Scan:
         if run:
             yield run, slice(begin, end)
 
-    def _block(self, run: list[int], span: slice) -> WindowBlock:
-        points = self.points[span]
-        starts, stops = self.starts[run] - span.start, self.stops[run] - span.start
-        return WindowBlock(points - points.mean(0), starts, stops, self.k, self.dtype)
+    def _mask(self, run: list[int], span: slice) -> Tensor:
+        own = torch.arange(span.start, span.stop, device=self.points.device)
+        return (own >= self.starts[run, None]) & (own < self.stops[run, None])
+
+    def _distances(self, span: slice) -> Tensor:
+        """Spans come in order, so most of each matrix is left over from the one before."""
+        dropped = span.start - self.squared_start
+        self.squared = extend_distances(self.squared[dropped:, dropped:], self.points[span])
+        self.squared_start = span.start
+        return self.squared
 
     def _cluster(self, run: list[int], points: Tensor, subsets: Tensor) -> Tensor:
         """2-means labels, one row a window; records Schwarz's weight on the way."""
@@ -145,11 +152,12 @@ class _Scan:
 
     def _score_run(self, run: list[int], span: slice) -> None:
         if self.results.keys() - OUTLIER_SCORES.keys():
-            whole = self._block(run, span)
-            labels = self._cluster(run, whole.points[None], whole.mask[None])
+            labels = self._cluster(run, PointSets.of(self.points[span]).points, self._mask(run, span)[None])
+        if self.results.keys() <= {"schwarz"}:
+            return
         done = 0
         for part, inner in self._runs(run, SHARING_SPAN, 48):
-            block = self._block(part, inner)
+            block = WindowBlock(self._distances(inner), self._mask(part, inner), self.k, self.dtype)
             if "p2p" in self.results:
                 columns = slice(inner.start - span.start, inner.stop - span.start)
                 self.results["p2p"][part] = block.p2p(labels[done : done + len(part), columns])
