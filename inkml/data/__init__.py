@@ -1,0 +1,1 @@
+"""Labelled sets, splits and the simulator."""

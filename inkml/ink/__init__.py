@@ -1,0 +1,1 @@
+"""Pixels to masks, lines, words and features."""

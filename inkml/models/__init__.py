@@ -1,0 +1,1 @@
+"""Pair models and their weights files."""

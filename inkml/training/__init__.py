@@ -1,0 +1,1 @@
+"""Fitting pair models with Lightning."""

@@ -1,0 +1,67 @@
+"""Other captures of the same writing, for augmentation and for measuring robustness."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import cv2
+import numpy as np
+
+Change = Callable[[np.ndarray], np.ndarray]
+
+
+def as_bytes(rgb: np.ndarray) -> np.ndarray:
+    return np.rint(rgb).clip(0, 255).astype(np.uint8)
+
+
+def jpeg(rgb: np.ndarray, quality: int) -> np.ndarray:
+    encoded = cv2.imencode(".jpg", as_bytes(rgb)[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, quality])[1]
+    return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))[..., ::-1]
+
+
+def rescale(rgb: np.ndarray, factor: float) -> np.ndarray:
+    size = [max(1, round(side * factor)) for side in rgb.shape[1::-1]]
+    return cv2.resize(np.ascontiguousarray(rgb), size, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
+
+
+def gain(rgb: np.ndarray, factors: Sequence[float]) -> np.ndarray:
+    return as_bytes(rgb * np.array(factors, np.float32))
+
+
+def grey(rgb: np.ndarray) -> np.ndarray:
+    return np.repeat(cv2.cvtColor(as_bytes(rgb), cv2.COLOR_RGB2GRAY)[..., None], 3, 2)
+
+
+def bitonal(rgb: np.ndarray) -> np.ndarray:
+    return (grey(rgb) > 128) * np.uint8(255)
+
+
+#: Resolutions assume a 300 dpi original.
+DEGRADATIONS: dict[str, Change] = {
+    "jpeg85": partial(jpeg, quality=85),
+    "darker": partial(gain, factors=(0.9, 0.9, 0.9)),
+    "brighter": partial(gain, factors=(1.05, 1.05, 1.05)),
+    "warmer": partial(gain, factors=(1.04, 1.0, 0.94)),
+    "cooler": partial(gain, factors=(0.94, 1.0, 1.04)),
+    "dpi200": partial(rescale, factor=2 / 3),
+    "dpi600": partial(rescale, factor=2.0),
+    "turned": np.rot90,
+    **{f"jpeg{quality}": partial(jpeg, quality=quality) for quality in (75, 50, 30, 15)},
+    "dpi150": partial(rescale, factor=1 / 2),
+    "dpi100": partial(rescale, factor=1 / 3),
+    "grey": grey,
+    "bitonal": bitonal,
+}
+
+
+def random_capture(rng: np.random.Generator) -> Change:
+    """Another scanner: its own resolution, exposure and compression, and now and then other colours."""
+    factor = 1.0 if rng.random() < 0.3 else float(np.exp(rng.uniform(-0.45, 0.35)))
+    factors = (np.exp(rng.normal(0, 0.03, 3)) * rng.uniform(0.88, 1.04)).tolist()
+    quality = int(rng.integers(75, 98)) if rng.random() < 0.5 else None
+    channels = rng.permutation(3) if rng.random() < 0.15 else np.arange(3)
+
+    def capture(rgb: np.ndarray) -> np.ndarray:
+        rgb = gain(rescale(rgb[..., channels], factor), factors)
+        return jpeg(rgb, quality) if quality else rgb
+
+    return capture

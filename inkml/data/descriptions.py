@@ -1,0 +1,62 @@
+"""A word set as a model's input, cached on disk."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+
+from inkml.data.cache import cached_array
+from inkml.data.degrade import DEGRADATIONS, random_capture
+from inkml.data.word_set import WordSet
+from inkml.ink.word import Word, halvings
+from inkml.models.pair_model import Descriptions, PairModel
+
+
+def _cached(key: tuple, make: Callable[[], list[torch.Tensor]], count: int) -> list[torch.Tensor]:
+    once = cache(make)
+    return [torch.from_numpy(cached_array((*key, n), lambda n=n: once()[n].numpy())) for n in range(count)]  # type: ignore[misc]
+
+
+def describe_pairs(
+    words: WordSet, model: type[PairModel], degradation: str | None = None
+) -> tuple[Descriptions, torch.Tensor]:
+    """Descriptions as a scan would make them, and `WordSet.pairs` as rows of them."""
+
+    def make() -> list[torch.Tensor]:
+        change = DEGRADATIONS[degradation] if degradation else np.asarray
+        features, pixels, rows, count = [], [], [], 0
+        for group in words.groups:
+            pairs = torch.combinations(torch.arange(len(group)))
+            described, pairs = model.describe_pairs([Word.of(change(words.crops[at])) for at in group], pairs)
+            features.append(described.features)
+            pixels.append(described.pixels)
+            rows.append(pairs + count)
+            count += len(described.pixels)
+        return [torch.cat(features), torch.cat(pixels), torch.cat(rows)]
+
+    if model.__module__.startswith("inkml."):
+        features, pixels, rows = _cached(("pairs", words.hashes, model.architecture, degradation), make, 3)
+    else:  # users' models are edited without notice
+        features, pixels, rows = make()
+    return Descriptions(features, pixels), rows
+
+
+def describe_view(words: WordSet, model: type[PairModel], view: int) -> Descriptions:
+    """One row a word. View 0 is the scan itself; in the others each group has its own `random_capture`."""
+
+    def make() -> list[torch.Tensor]:
+        parts = []
+        for number, group in enumerate(words.groups):
+            originals = [Word.of(words.crops[at]) for at in group]
+            times = int(halvings(torch.tensor([word.stroke_width for word in originals]).median()))
+            seen = [word.halved(times) for word in originals]
+            if view:
+                capture = random_capture(np.random.default_rng([view, number]))
+                seen = [Word.of(capture(word.rgb.permute(1, 2, 0).numpy())) for word in seen]
+            parts.append(model.describe(seen))
+        order = torch.from_numpy(np.concatenate(words.groups))
+        joined = [torch.cat(each) for each in zip(*parts, strict=True)]
+        return [each.new_zeros(len(words), *each.shape[1:]).index_copy_(0, order, each) for each in joined]
+
+    return Descriptions(*_cached(("view", words.hashes, model.architecture, view), make, 2))

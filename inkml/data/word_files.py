@@ -1,0 +1,97 @@
+"""Labelled words from users' files."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+
+from inkml.data.cache import cached_array
+from inkml.data.word_set import WordSet
+from inkml.io.documents import blaming, open_document
+from inkml.io.images import IMAGE_SUFFIXES
+from inkml.io.tables import BOX_COLUMNS, Row, read_table
+from inkml.records import Box, InputError
+from inkml.settings import Settings
+
+AS_SCAN = Settings(kind="scan")
+
+
+def read_crops(path: Path, boxes: Sequence[Box], page: int = 1) -> list[np.ndarray]:
+    """The boxes of one page. They are cached by the file's content, so a second run decodes nothing."""
+    document = open_document(path)
+
+    def decode() -> np.ndarray:
+        if not 1 <= page <= document.page_count(AS_SCAN):
+            raise InputError(f"{path}: has no page {page}")
+        scan = document.read(AS_SCAN, page - 1)
+        with blaming(path):
+            return np.concatenate([scan.crop(box).rgb().ravel() for box in boxes])
+
+    flat = np.array(cached_array(("boxes", document.sha256(), page, boxes), decode))
+    shapes = [(box.y1 - box.y0, box.x1 - box.x0, 3) for box in boxes]
+    pieces = np.split(flat, np.cumsum(np.prod(shapes, 1))[:-1])
+    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+
+def label(row: Row, column: str) -> str:
+    """Spreadsheets change the case of names, and write 7 as 7.0 in a column that has gaps."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", row.cells.get(column, "")).lower()
+
+
+def _from_rows(rows: list[Row], image_of: Callable[[Row], Path], pens_are_global: bool = True) -> WordSet:
+    by_page: dict[tuple[Path, int], list[Row]] = {}
+    for row in rows:
+        if row.cells["pen"]:
+            by_page.setdefault((image_of(row).resolve(), row.page()), []).append(row)
+    if not by_page:
+        raise InputError(f"{rows[0].table}: no row names a pen")
+    crops = [crop for (path, page), own in by_page.items() for crop in read_crops(path, [r.box() for r in own], page)]
+    rows = [row for own in by_page.values() for row in own]
+    names = [own[0].cells["image"] + f"#{page}" * (page > 1) for (_, page), own in by_page.items() for _ in own]
+    pens, writers = ([label(row, column) for row in rows] for column in ("pen", "writer"))
+    papers = [label(row, "paper") or label(row, "bank") for row in rows]
+    words = WordSet.of(crops, pens, names, writers, papers, pens_are_global)
+    return replace(words, boxes=[row.box() for row in rows])
+
+
+def load_table(path: Path, pens_are_global: bool = True) -> WordSet:
+    """A CSV with ``image,x0,y0,x1,y1,pen``, and optionally ``page``, ``writer`` and ``paper`` (or ``bank``)."""
+    return _from_rows(read_table(path, (*BOX_COLUMNS, "pen")), lambda row: row.path("image"), pens_are_global)
+
+
+def _pictures_under(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise InputError(f"{folder}: no such folder")
+    found = folder.rglob("[!.]*")
+    return sorted(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
+
+
+def load_idrbt(folder: Path) -> WordSet:
+    """The IDRBT Cheque Image Dataset under its publisher's file names, with this project's word boxes."""
+
+    def number(name: str) -> str:
+        return re.sub(r"\D", "", Path(name).stem)
+
+    cheques = {number(path.name): path for path in _pictures_under(folder)}
+    rows = read_table(str(files("inkml.data") / "idrbt_words.csv"), BOX_COLUMNS)
+    rows = [row for row in rows if number(row.cells["image"]) in cheques]
+    if not rows:
+        raise InputError(f"{folder}: holds no IDRBT cheque; expected names such as 'Cheque 083654.tif'")
+    return _from_rows(rows, lambda row: cheques[number(row.cells["image"])])
+
+
+def load_crop_folders(folder: Path) -> WordSet:
+    """``folder/PEN/word.png``, or ``folder/PEN/WRITER/word.png``."""
+    paths = [path.relative_to(folder) for path in _pictures_under(folder) if path.parent != folder]
+    if len({path.parts[0] for path in paths}) < 2:
+        raise InputError(f"{folder}: expected at least two subfolders of word images, one for each pen")
+
+    def read(path: Path) -> np.ndarray:
+        document = open_document(path)
+        return np.array(cached_array(("crop", document.sha256()), lambda: document.read_only_page(AS_SCAN).rgb()))
+
+    writers = [path.parts[1] if len(path.parts) > 2 else "" for path in paths]
+    return WordSet.of([read(folder / path) for path in paths], [path.parts[0] for path in paths], paths, writers)

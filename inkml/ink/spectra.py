@@ -1,0 +1,139 @@
+"""A cube's ink pixels and their spectra."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from inkml.ink.binarise import sauvola
+from inkml.ink.filters import blur, dilate, erode
+from inkml.ink.lines import components, mask_stroke_width
+from inkml.io.page import Page
+from inkml.records import InputError
+from inkml.settings import Cube
+
+PAPER_CELL = 8
+STRIP_VALUES = 1 << 22
+SMALLEST_MARK = 4
+
+
+@dataclass(frozen=True)
+class InkPixels:
+    """Pixels in column order. ``spectra`` is ``[N, bands]``, relative to the paper wherever that was recorded."""
+
+    x: Tensor
+    y: Tensor
+    spectra: Tensor
+    shape: tuple[int, int]
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def take(self, chosen: Tensor) -> "InkPixels":
+        return replace(self, **{each.name: getattr(self, each.name)[chosen] for each in fields(self)[:3]})
+
+    def paint(self, values: Tensor, background: int = 0) -> Tensor:
+        return values.new_full(self.shape, background).index_put_((self.y, self.x), values)
+
+    @cached_property
+    def mask(self) -> Tensor:
+        return self.paint(torch.ones_like(self.x, dtype=torch.bool))
+
+    @cached_property
+    def stroke_width(self) -> float:
+        return mask_stroke_width(self.mask)
+
+
+def chosen_bands(page: Page, settings: Cube) -> np.ndarray:
+    count = page.pixels.shape[2]
+    bands = np.arange(count) if settings.bands is None else np.unique(settings.bands)
+    if bands[-1] >= count:
+        raise InputError(f"cube.bands names band {bands[-1]}, but the bands are 0 to {count - 1}")
+    if settings.wavelengths is not None:
+        if page.wavelengths is None:
+            raise InputError("the file records no wavelengths; choose bands by number with cube.bands")
+        low, high = sorted(settings.wavelengths)
+        bands = bands[(page.wavelengths[bands] >= low) & (page.wavelengths[bands] <= high)]
+        if not len(bands):
+            span = f"{page.wavelengths.min():g} to {page.wavelengths.max():g}"
+            raise InputError(f"no band lies between {low:g} and {high:g} nm; the cube spans {span} nm")
+    return bands
+
+
+class _Reader:
+    """Hands out a cube in strips, so that a mapped file is never whole in memory."""
+
+    def __init__(self, page: Page, settings: Cube, device: torch.device) -> None:
+        self.page, self.device = page, device
+        height, width, _ = page.pixels.shape
+        bands = chosen_bands(page, settings)
+        sample = np.asarray(page.pixels[:: 1 + height // 128, :: 1 + width // 512][..., bands], np.float32)
+        recorded = np.isfinite(sample) & (sample != page.no_data) & (sample != 0)
+        alive = recorded.any((0, 1))  # cameras blank out their bad bands
+        self.bands = bands[alive] if alive.any() else bands
+        level = np.where(recorded, np.abs(sample), 0).sum((0, 1)) / recorded.sum((0, 1)).clip(1)
+        self.level = torch.from_numpy(level[alive] if alive.any() else np.ones(len(bands))).to(device, torch.float32)
+        self.rows = PAPER_CELL * max(1, STRIP_VALUES // (PAPER_CELL * width * len(self.bands)))
+        integer = page.pixels.dtype.kind in "iu"
+        self.saturation = settings.saturation or (np.iinfo(page.pixels.dtype).max if integer else np.inf)
+
+    def strips(self) -> Iterator[tuple[slice, Tensor]]:
+        """``[rows, W, bands]``; a pixel that lacks any band is all zero."""
+        for top in range(0, len(self.page.pixels), self.rows):
+            rows = slice(top, top + self.rows)
+            stored = self.page.pixels[rows]
+            stored = stored if len(self.bands) == stored.shape[2] else stored[..., self.bands]
+            strip = torch.from_numpy(np.array(stored, np.float32, order="C")).to(self.device)
+            missing = ~strip.sum(-1).isfinite()
+            if self.page.no_data:
+                missing |= (strip == self.page.no_data).any(-1)
+            yield rows, strip.masked_fill_(missing[..., None], 0)
+
+
+def find_ink_pixels(page: Page, settings: Cube, device: torch.device, mask: Tensor | None = None) -> InkPixels:
+    """Ink is the given ``mask``, what is not zero in a cube whose paper is, or else what Sauvola's method finds.
+
+    Saturated pixels are left out.
+    """
+    reader = _Reader(page, settings, device)
+    grey = torch.cat([strip @ (1 / reader.level / len(reader.level)) for _, strip in reader.strips()]).float()
+    recorded = grey != 0
+    paper_is_zero = recorded.float().mean() < 0.6 and erode(recorded, 6).sum() <= 0.3 * recorded.sum()
+    found = recorded if paper_is_zero else _dark_marks(grey, recorded, settings.sauvola_k)
+    ink = found if mask is None else mask.to(device) & recorded
+    bare = (recorded & ~dilate(found | ink, 2)).float()
+
+    spectra, cells = [], []
+    for rows, strip in reader.strips():
+        spectra.append(strip[ink[rows]])
+        if not paper_is_zero:
+            weighted = torch.cat([strip * bare[rows, :, None], bare[rows, :, None]], -1).permute(2, 0, 1)
+            cells.append(functional.avg_pool2d(weighted[None], PAPER_CELL, ceil_mode=True)[0])
+    y, x = ink.nonzero(as_tuple=True)
+    values = torch.cat(spectra)
+    keep = (values < reader.saturation).all(1)
+    if cells and bare.any():
+        values = values / _paper_at(torch.cat(cells, 1), x, y)
+    pixels = InkPixels(x, y, values, (grey.shape[0], grey.shape[1]))
+    order = x.argsort(stable=True)
+    return pixels.take(order[keep[order]])
+
+
+def _paper_at(cells: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    smooth = blur(cells, 2.0) + 1e-3 * cells.mean((1, 2), keepdim=True)
+    paper = smooth[:-1] / smooth[-1]
+    return paper[:, y // PAPER_CELL, x // PAPER_CELL].T.clamp(min=1e-6 * float(paper.max()))
+
+
+def _dark_marks(grey: Tensor, recorded: Tensor, k: float) -> Tensor:
+    level = grey[recorded].median()
+    grey = (grey / level).where(recorded, 1)
+    marks = sauvola(grey, 20, k)
+    if (width := mask_stroke_width(marks)) > 5:
+        marks = sauvola(grey, round(5 * width), k)
+    pieces = components(marks).long()
+    return marks & (pieces.flatten().bincount()[pieces] >= SMALLEST_MARK)

@@ -1,0 +1,46 @@
+"""A crop around one word."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from inkml.ink.filters import resize
+from inkml.ink.strokes import Strokes, find_strokes
+
+WIDEST_STROKE = 5.6
+
+
+class Word:
+    """``rgb`` is ``[3, H, W]`` on a 0-255 scale. What is derived from it is computed once."""
+
+    def __init__(self, rgb: torch.Tensor) -> None:
+        self.rgb = rgb
+
+    @classmethod
+    def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu") -> "Word":
+        """From ``[H, W, 3]``."""
+        return cls(torch.from_numpy(np.array(pixels.transpose(2, 0, 1), order="C")).to(device).float())
+
+    @cached_property
+    def strokes(self) -> Strokes:
+        return find_strokes(self.rgb)
+
+    @cached_property
+    def ink_pixels(self) -> int:
+        return int(self.strokes.mask.sum())
+
+    @cached_property
+    def stroke_width(self) -> float:
+        return self.strokes.width if self.ink_pixels else 0.0
+
+    def halved(self, times: int) -> "Word":
+        if times == 0:
+            return self
+        height, width = (max(1, size >> times) for size in self.rgb.shape[1:])
+        return Word(resize(self.rgb, height, width))
+
+
+def halvings(stroke_width: torch.Tensor) -> torch.Tensor:
+    """How often to halve a scan so that its strokes are about as wide as at 300 dpi."""
+    return (stroke_width / WIDEST_STROKE).clamp(min=1).log2().ceil().long()

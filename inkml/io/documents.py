@@ -1,0 +1,162 @@
+"""Which files make up a document, and which reader opens it."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from inkml.io import envi, images, matlab
+from inkml.io.page import Page
+from inkml.records import InputError
+from inkml.settings import Settings
+
+PathLike = str | os.PathLike[str]
+SUFFIXES = {*images.IMAGE_SUFFIXES, ".mat", ".npy", ".hdr"}
+MIN_BANDS = 4
+
+
+@contextmanager
+def blaming(name: object) -> Iterator[None]:
+    """Report whatever a reader raises as a one-line `InputError` that names the file."""
+    try:
+        yield
+    except InputError as error:
+        if name is None or str(error).startswith(f"{name}: "):
+            raise
+        raise InputError(f"{name}: {error}") from error
+    except Exception as error:  # decoders raise every type there is
+        cause = getattr(error, "strerror", None) or f"damaged or truncated ({error or type(error).__name__})"
+        raise InputError(f"{name}: {' '.join(cause.split())}") from error
+
+
+@dataclass(frozen=True)
+class Document:
+    """One scan, multi-page file or cube. ``problem`` says why it cannot be read, if that is already known."""
+
+    path: Path
+    files: tuple[Path, ...]
+    form: Literal["file", "envi", "bands"] = "file"
+    problem: str | None = None
+
+    def sha256(self) -> str:
+        """Of the files' bytes, one after another."""
+        digest = hashlib.sha256()
+        with self._reading():
+            for file in self.files:
+                with file.open("rb") as stream:
+                    hashlib.file_digest(stream, lambda: digest)
+        return digest.hexdigest()
+
+    def page_count(self, settings: Settings) -> int:
+        with self._reading():
+            return 1 if self.form != "file" or self._is_stack(settings) else images.count_pages(self.path)
+
+    def read(self, settings: Settings, number: int = 0) -> Page:
+        with self._reading():
+            return self._read(settings, number).as_kind(settings.kind)
+
+    def read_only_page(self, settings: Settings) -> Page:
+        if (count := self.page_count(settings)) > 1:
+            raise InputError(f"{self.path}: holds {count} pages, but one is expected here")
+        return self.read(settings)
+
+    def _read(self, settings: Settings, number: int) -> Page:
+        suffix = self.path.suffix.lower()
+        if self.form == "bands":
+            return images.read_bands(list(self.files))
+        if self.form == "envi":
+            return envi.read_envi(*self.files)
+        if suffix == ".mat":
+            return matlab.read_matlab(self.path, settings.cube.variable)
+        if suffix == ".npy":
+            return Page.of(np.load(self.path, mmap_mode="r"))
+        if suffix not in images.IMAGE_SUFFIXES:
+            raise InputError(f"unknown file type; expected one of {' '.join(sorted(SUFFIXES))}")
+        if self._is_stack(settings):
+            return images.read_bands([self.path], images.count_pages(self.path))
+        return images.read_image(self.path, number)
+
+    def _is_stack(self, settings: Settings) -> bool:
+        return settings.kind == "cube" and images.count_pages(self.path) > 1
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with blaming(self.path):
+            if self.problem:
+                raise InputError(self.problem)
+            for file in self.files:
+                if file.stat().st_size == 0:
+                    raise InputError("the file is empty" if file == self.path else f"{file.name} is empty")
+            yield
+
+
+def open_document(path: PathLike) -> Document:
+    """The single document at ``path``; a folder is a cube with one image a band."""
+    path = Path(path)
+    if path.is_dir():
+        bands = sorted(_pictures(path), key=images.by_number)
+        return Document(path, tuple(bands), "bands", None if bands else "the folder holds no band images")
+    if path.suffix.lower() == ".hdr" and path.exists():
+        data = envi.data_of(path)
+        return Document(path, (path, data), "envi") if data else Document(path, (), problem="its data file is missing")
+    if path.suffix.lower() not in SUFFIXES and (header := envi.header_of(path)):
+        return Document(path, (header, path), "envi")
+    return Document(path, (path,))
+
+
+def find_documents(inputs: Iterable[PathLike], kind: str = "auto") -> Iterator[Document]:
+    """Each document under ``inputs``, once."""
+    seen = set()
+    for path in map(Path, inputs):
+        found = False
+        for document in _walk(path, kind) if path.is_dir() else [open_document(path)]:
+            found = True
+            identity = (document.files[0] if document.form == "envi" else document.path).resolve()
+            if identity not in seen:
+                seen.add(identity)
+                yield document
+        if not found:
+            yield Document(path, (), problem="the folder holds no scans or cubes")
+
+
+def _entries(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+
+
+def _pictures(folder: Path) -> list[Path]:
+    return [entry for entry in _entries(folder) if entry.suffix.lower() in images.IMAGE_SUFFIXES]
+
+
+def _walk(folder: Path, kind: str) -> Iterator[Document]:
+    try:
+        entries, pictures = _entries(folder), _pictures(folder)
+    except OSError as error:
+        yield Document(folder, (), problem=error.strerror)
+        return
+    size = images.grey_size(pictures[0]) if kind != "scan" and len(pictures) > 1 else None
+    stacked = size is not None and (kind == "cube" or _show_one_scene(pictures, size))
+    if stacked:
+        yield open_document(folder)
+    for entry in entries:
+        if entry.is_dir() and not entry.is_symlink():
+            yield from _walk(entry, kind)
+        elif entry.suffix.lower() in SUFFIXES and not (stacked and entry.suffix.lower() in images.IMAGE_SUFFIXES):
+            yield open_document(entry)
+
+
+def _show_one_scene(pictures: list[Path], size: tuple[int, int]) -> bool:
+    """Grey images of one size may be bands or pages. Bands have the same marks in the same places."""
+    if len(pictures) < MIN_BANDS or any(images.grey_size(picture) != size for picture in pictures):
+        return False
+    middle = len(pictures) // 2
+    try:
+        pair = images.read_bands(pictures[middle - 1 : middle + 1]).pixels.astype(np.float32)
+    except (OSError, ValueError, RuntimeError, SyntaxError):
+        return False
+    edges = (pair[:, 2:] - pair[:, :-2]).reshape(-1, 2)
+    return bool(edges.std(0).all() and np.corrcoef(edges.T)[0, 1] > 0.6)

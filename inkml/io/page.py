@@ -1,0 +1,70 @@
+"""A page in memory, whatever file it came from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from inkml.records import Box, InputError
+
+MAX_PIXELS = 150_000_000
+MAX_VALUES = 2_000_000_000
+MAX_BANDS = 2048
+MAX_PAGES = 5000
+
+
+@dataclass(frozen=True)
+class Page:
+    """``pixels`` is ``[H, W, bands]``. A scan has one band or three; integers span their type's range."""
+
+    pixels: np.ndarray
+    is_cube: bool
+    wavelengths: np.ndarray | None = None  # nm
+    no_data: float | None = None
+    jpeg_step: float | None = None  # mean quantisation step of the coarse colour frequencies
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Page":
+        """Grey and RGB arrays are scans, and others are cubes."""
+        if array.ndim not in (2, 3) or array.dtype.kind not in "buif":
+            raise InputError(f"expected a numeric [H, W] or [H, W, bands] array, got {array.dtype} {list(array.shape)}")
+        array = array if array.ndim == 3 else array[..., None]
+        check_size(*array.shape)
+        return cls(array, is_cube=array.shape[2] not in (1, 3))
+
+    def as_kind(self, kind: str) -> "Page":
+        if kind == "scan" and self.pixels.shape[2] not in (1, 3):
+            raise InputError(f"a scan has 1 or 3 bands, but this has {self.pixels.shape[2]}; leave out kind=scan")
+        return self if kind == "auto" else replace(self, is_cube=kind == "cube")
+
+    def check_box(self, box: Box) -> None:
+        height, width = self.pixels.shape[:2]
+        if box.x0 >= box.x1 or box.y0 >= box.y1:
+            raise InputError(f"box {box} is empty: expected x0 < x1 and y0 < y1")
+        if box.x0 < 0 or box.y0 < 0 or box.x1 > width or box.y1 > height:
+            raise InputError(f"box {box} lies outside the {width} x {height} page")
+
+    def crop(self, box: Box) -> "Page":
+        self.check_box(box)
+        return replace(self, pixels=self.pixels[box.y0 : box.y1, box.x0 : box.x1])
+
+    def rgb(self) -> np.ndarray:
+        """A scan as ``[H, W, 3]`` on a 0-255 scale: uint8 if it was, else float32."""
+        pixels = self.pixels
+        if pixels.dtype != np.uint8:
+            if not np.isfinite(pixels).all():
+                raise InputError("the scan holds NaN or infinite values")
+            top = float(pixels.max())
+            white = 65535 if pixels.dtype == np.uint16 or top > 300 else 255 if top > 2 else 1
+            pixels = (pixels.astype(np.float32) / np.float32(white / 255)).clip(0, 255)
+        return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels
+
+
+def check_size(height: int, width: int, bands: int) -> None:
+    """Refuse a page from its header, before any pixel is decoded."""
+    if min(height, width, bands) < 1:
+        raise InputError(f"the page is empty: {width} x {height} pixels, {bands} bands")
+    if height * width > MAX_PIXELS or bands > MAX_BANDS or height * width * bands > MAX_VALUES:
+        raise InputError(
+            f"{width} x {height} pixels with {bands} bands is past the limit of "
+            f"{MAX_PIXELS:,} pixels, {MAX_BANDS} bands or {MAX_VALUES:,} values"
+        )

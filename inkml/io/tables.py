@@ -1,0 +1,81 @@
+"""CSV tables, as people and spreadsheets save them."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from inkml.io.documents import PathLike, blaming
+from inkml.records import Box, InputError
+
+BOX_COLUMNS = ("image", *Box._fields)
+
+
+@dataclass(frozen=True)
+class Row:
+    table: Path
+    line: int
+    cells: dict[str, str]
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.table}: line {self.line}: {cause}")
+
+    def path(self, column: str) -> Path:
+        if not self.cells[column]:
+            raise self.error(f"{column} is empty")
+        return self.table.parent / self.cells[column].replace("\\", "/")
+
+    def whole_number(self, column: str) -> int:
+        text = self.cells[column]
+        digits, _, decimals = text.replace(",", ".").partition(".")
+        # Three zeros after the mark may be a thousand.
+        if not digits.removeprefix("-").isdecimal() or decimals.strip("0") or len(decimals) == 3:
+            raise self.error(f"{column} is {text!r}, but must be a whole number with no thousands separator")
+        return int(digits)
+
+    def page(self) -> int:
+        return self.whole_number("page") if self.cells.get("page") else 1
+
+    def box(self) -> Box:
+        return Box(*map(self.whole_number, Box._fields))
+
+
+def read_table(path: PathLike, columns: Sequence[str]) -> list[Row]:
+    """The rows under the first line that names all ``columns``, in any order, case and usual separator."""
+    path = Path(path)
+    with blaming(path):
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise InputError("the text is not UTF-8; save it as CSV UTF-8") from error
+        for separator in ",;\t|":
+            reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+            for at, (_, cells) in enumerate(lines):
+                header = [cell.lower() for cell in cells]
+                if set(columns) <= set(header):
+                    return _rows(path, header, lines[at + 1 :])
+        raise InputError(f"found no header with the columns {', '.join(columns)}")
+
+
+def _rows(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> list[Row]:
+    if repeated := {name for name in header if name and header.count(name) > 1}:
+        raise InputError(f"column {min(repeated)} appears twice")
+    rows = []
+    for line, cells in lines:
+        if any(cells[len(header) :]):
+            raise InputError(f"line {line}: has {len(cells)} cells, but the header has {len(header)}")
+        if any(cells) and [cell.lower() for cell in cells] != header:
+            rows.append(Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False))))
+    if not rows:
+        raise InputError("the table has a header but no rows")
+    return rows
+
+
+def read_regions(path: PathLike) -> dict[tuple[Path, int], list[Box]]:
+    """Boxes by resolved image path and page; the optional ``page`` column counts from 1."""
+    regions: dict[tuple[Path, int], list[Box]] = {}
+    for row in read_table(path, BOX_COLUMNS):
+        regions.setdefault((row.path("image").resolve(), row.page()), []).append(row.box())
+    return regions

@@ -1,0 +1,69 @@
+"""The typed groups of a training or evaluation run, each value with its one default."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from inkml.data.sources import DataSource, Idrbt
+from inkml.data.splits import Split
+from inkml.models import ink_encoder, paper_mlp
+from inkml.settings import Group
+
+
+class PaperMLPRecipe(Group):
+    kind: Literal["paper_mlp"] = "paper_mlp"
+    hidden: PositiveInt = paper_mlp.HIDDEN_UNITS
+    steps: PositiveInt = 5000
+    learning_rate: PositiveFloat = 0.2
+    momentum: float = Field(0.9, ge=0, lt=1)
+    standardise: bool = True
+
+
+class EncoderRecipe(Group):
+    kind: Literal["default"] = "default"
+    init: str | None = None  # weights to start from; with steps=0 they are only recalibrated
+    members: PositiveInt = 4
+    hidden: PositiveInt = ink_encoder.HIDDEN_UNITS
+    embedding: int = Field(ink_encoder.EMBEDDING, gt=0, multiple_of=ink_encoder.HEADS)
+    steps: NonNegativeInt = 2500
+    learning_rate: PositiveFloat = 0.01
+    weight_decay: NonNegativeFloat = 0.05
+    documents_per_step: PositiveInt = 6
+    pixels_per_word: int = Field(96, gt=0, le=512)
+    views: PositiveInt = 10
+    made_up_weight: NonNegativeFloat = 1.0
+    cross_document_weight: NonNegativeFloat = 0.3
+
+
+class GoraiRecipe(Group):
+    kind: Literal["gorai"] = "gorai"
+
+
+class CustomRecipe(Group):
+    kind: Literal["custom"] = "custom"
+    fit: str = ""  # package.module:function
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+Recipe = Annotated[EncoderRecipe | PaperMLPRecipe | GoraiRecipe | CustomRecipe, Field(discriminator="kind")]
+
+
+class Trainer(Group):
+    precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
+    steps_per_epoch: PositiveInt = 250  # between validations, and between checkpoints
+    patience: PositiveInt | None = None  # validations without improvement before a model stops
+    parallel_folds: PositiveInt | None = None  # on a CPU; by default one a core
+
+
+class Device(Group):
+    kind: str = "auto"
+    count: PositiveInt | Literal["all"] = 1
+
+
+class TrainConfig(Group):
+    seed: NonNegativeInt = 0
+    data: DataSource = Idrbt()
+    split: Split = Split()
+    model: Recipe = EncoderRecipe()
+    trainer: Trainer = Trainer()
+    device: Device = Device()

@@ -1,0 +1,123 @@
+"""The Lightning loop that every pair model shares."""
+
+import logging
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.callbacks import ModelCheckpoint
+from pytorch_lightning.loggers import TensorBoardLogger
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from inkml.data.word_set import WordSet
+from inkml.models.pair_model import Descriptions, PairModel
+from inkml.ops.devices import device_count, resolve_device
+from inkml.settings import SettingsError
+from inkml.training.config import Device, TrainConfig
+
+
+@dataclass(frozen=True)
+class Job:
+    """What a recipe's ``fit`` function is given beside its folds."""
+
+    words: WordSet
+    config: TrainConfig
+    folder: Path
+
+
+def resolve_devices(config: Device) -> tuple[torch.device, int]:
+    """The first device, and how many processes train."""
+    device = resolve_device(config.kind)
+    present = device_count(device.type) - (device.index or 0)
+    count = present if config.count == "all" else config.count
+    if device.type != "cpu" and count > present:
+        raise SettingsError(f"device.count={count}, but this machine has {present} of kind {device.type}")
+    return device, count
+
+
+class PairTraining(pl.LightningModule):
+    """Trains a stack of members. A step's data depends only on its number, so a resumed run repeats an unbroken one.
+
+    With a patience, each member stops on its own validation pairs and ends with its best weights. Members may
+    belong to different folds, and one fold's validation pairs are another's test pairs.
+    """
+
+    best_loss: Tensor
+    stale: Tensor
+
+    def __init__(self, model: PairModel, job: Job, words: Descriptions, pairs: Tensor, validating: Tensor) -> None:
+        """``validating`` is ``[members, P]``: which of the set's ``pairs`` each member validates on."""
+        super().__init__()
+        self.model, self.words, self.patience = model, words, job.config.trainer.patience
+        used = validating.any(0)
+        if self.patience and not validating.any(1).all():
+            raise SettingsError("trainer.patience needs validation pairs in every fold; set split.validation")
+        self.validation = (pairs[used], torch.from_numpy(job.words.different)[used].float(), validating[:, used])
+        self.best = model.select(range(model.members)).requires_grad_(False)
+        self.register_buffer("best_loss", torch.full((model.members,), torch.inf))
+        self.register_buffer("stale", torch.zeros(model.members))
+
+    def loss(self, step: int) -> Tensor:
+        """``[members]``."""
+        raise NotImplementedError
+
+    def training_step(self, batch: Any) -> Tensor:
+        losses = self.loss(self.global_step)
+        if self.global_step % 10 == 0:
+            if not losses.isfinite().all():
+                raise FloatingPointError(f"training diverged at step {self.global_step}; lower model.learning_rate")
+            self._record("train/loss", losses)
+        return losses.sum()
+
+    def on_train_epoch_end(self) -> None:
+        pairs, different, chosen = (each.to(self.device) for each in self.validation)
+        if not len(pairs):
+            return
+        logits = self.model.member_logits(self.words, pairs)
+        share = chosen / chosen.sum(1, keepdim=True).clamp(min=1)
+        losses = (torch.nn.functional.softplus(logits * (1 - 2 * different)) * share).sum(1)
+        self._record("validation/loss", losses)
+        self._record("validation/accuracy", (((logits > 0) == different) * share).sum(1))
+        if self.patience:
+            improved = (losses < self.best_loss) & (self.stale < self.patience)
+            for kept, current in zip(self.best.parameters(), self.model.parameters(), strict=True):
+                kept[improved] = current.detach()[improved]
+            self.best_loss, self.stale = losses.where(improved, self.best_loss), (self.stale + 1) * ~improved
+            self.trainer.should_stop = bool((self.stale >= self.patience).all())
+
+    def _record(self, name: str, values: Tensor) -> None:
+        if self.logger:
+            self.logger.log_metrics({name: values.detach().mean().item()}, self.global_step)
+
+
+def train(module: PairTraining, job: Job, name: str, steps: int, clip: float | None = None) -> PairModel:
+    """Run ``module`` under ``job.folder``, from its last checkpoint there if it has one."""
+    settings, (device, count) = job.config.trainer, resolve_devices(job.config.device)
+    checkpoints = job.folder / "checkpoints" / name
+    logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
+    logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
+    first = device.index or 0
+    with warnings.catch_warnings(action="ignore"):  # advice about data loaders, which only count steps here
+        trainer = pl.Trainer(
+            accelerator=device.type,
+            devices=list(range(first, first + count)) if device.type == "cuda" else count,
+            strategy="ddp_spawn" if count > 1 else "auto",
+            precision=settings.precision,
+            max_steps=steps,
+            gradient_clip_val=clip,
+            logger=TensorBoardLogger(job.folder / "tensorboard", name=name, version="", default_hp_metric=False),
+            callbacks=[ModelCheckpoint(checkpoints, "last", save_on_train_epoch_end=True, enable_version_counter=False)],
+            plugins=[LightningEnvironment()],  # a Slurm job is one task that spawns its own
+            enable_progress_bar=False,
+            enable_model_summary=False,
+            use_distributed_sampler=False,
+        )
+        last = checkpoints / "last.ckpt"
+        ticks: DataLoader = DataLoader(range(settings.steps_per_epoch), batch_size=None)  # type: ignore[arg-type]
+        trainer.fit(module, ticks, ckpt_path=last if last.exists() else None, weights_only=True)
+    return (module.best if settings.patience else module.model).cpu().eval()

@@ -1,0 +1,115 @@
+"""Full-batch gradient descent on all folds of the paper's MLP at once."""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from inkml.data.descriptions import describe_pairs
+from inkml.data.splits import Fold
+from inkml.models.pair_model import PairModel, initialise
+from inkml.models.paper_mlp import PaperMLP
+from inkml.ops.pointsets import block_elements
+from inkml.training.config import PaperMLPRecipe
+from inkml.training.loop import Job, PairTraining, train
+
+
+class Chunk(NamedTuple):
+    """A few ordered pairs, as rows of a table that holds each word once as first word and once as second."""
+
+    rows: Tensor  # [C, 2]
+    different: Tensor  # [C, 1]
+    weights: Tensor  # [C, members]
+    touched: Tensor  # the distinct rows
+    pairs_by_row: Tensor
+    offsets: Tensor
+
+
+def make_chunks(pairs: Tensor, different: Tensor, weights: Tensor, hidden: int) -> list[Chunk]:
+    rows = 2 * pairs + torch.arange(2, device=pairs.device)
+    size = max(1, 2 * block_elements(pairs.device) // (hidden * weights.shape[1]))
+    chunks = []
+    for some, labels, shares in zip(rows.split(size), different.split(size), weights.split(size), strict=True):
+        ordered, order = some.flatten().sort(stable=True)
+        touched, counts = ordered.unique_consecutive(return_counts=True)
+        chunks.append(Chunk(some, labels[:, None], shares, touched, order // 2, counts.cumsum(0) - counts))
+    return chunks
+
+
+class PairLoss(torch.autograd.Function):
+    """Each member's weighted cross-entropy.
+
+    The gradient is taken chunk by chunk while the activations are still in cache. Autograd would write
+    them all to memory and read them back, which takes several times as long.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, weight: Tensor, bias: Tensor, chunks: list[Chunk]) -> Tensor:
+        """``table`` is ``[2 * words, hidden, members]``, ``weight`` ``[hidden, members]``, ``bias`` ``[members]``."""
+        flat = table.flatten(1)
+        to_table, to_weight = torch.zeros_like(flat), torch.zeros_like(weight)
+        losses, to_bias = torch.zeros_like(bias), torch.zeros_like(bias)
+        for chunk in chunks:
+            hidden = functional.embedding_bag(chunk.rows, flat, mode="sum").sigmoid_().view(-1, *weight.shape)
+            scratch = hidden * weight
+            logits = scratch.sum(1).add_(bias)
+            losses += functional.softplus(logits).addcmul_(logits, chunk.different, value=-1).mul_(chunk.weights).sum(0)
+            error = logits.sigmoid_().sub_(chunk.different).mul_(chunk.weights)
+            to_bias += error.sum(0)
+            to_weight += torch.mul(hidden, error[:, None], out=scratch).sum(0)
+            slopes = scratch.addcmul_(scratch, hidden, value=-1).flatten(1)
+            to_table.index_add_(
+                0, chunk.touched, functional.embedding_bag(chunk.pairs_by_row, slopes, chunk.offsets, mode="sum")
+            )
+        ctx.save_for_backward(to_table.view_as(table).mul_(weight), to_weight, to_bias)
+        return losses
+
+    @staticmethod
+    def backward(ctx: Any, *outer: Tensor) -> tuple[Tensor | None, ...]:
+        return *(gradient * outer[0] for gradient in ctx.saved_tensors), None
+
+
+class PaperMLPTraining(PairTraining):
+    model: PaperMLP
+
+    def __init__(self, job: Job, folds: list[Fold], recipe: PaperMLPRecipe) -> None:
+        words, pairs = describe_pairs(job.words, PaperMLP)
+        model = PaperMLP(len(folds), recipe.hidden)
+        initialise(model, job.config.seed)
+        training, validating = torch.zeros(2, len(folds), len(pairs), dtype=torch.bool)
+        for member, fold in enumerate(folds):
+            training[member, fold.train], validating[member, fold.validation] = True, True
+            if recipe.standardise:
+                seen = words.features[pairs[fold.train].unique()]
+                model.mean[member], model.scale[member] = seen.mean(0), seen.std(0).clamp(min=1e-6)
+        super().__init__(model, job, words, pairs, validating)
+        used = training.any(0)
+        self.recipe = recipe
+        self.examples = (
+            torch.stack([pairs[used], pairs[used].flip(1)], 1).flatten(0, 1),
+            torch.from_numpy(job.words.different)[used].float().repeat_interleave(2),
+            (training / (2 * training.sum(1, keepdim=True))).T[used].repeat_interleave(2, 0),
+        )
+
+    def on_fit_start(self) -> None:
+        rank, processes = self.global_rank, self.trainer.world_size
+        pairs, different, weights = (each.tensor_split(processes)[rank].to(self.device) for each in self.examples)
+        self.words = self.words.take(torch.arange(len(self.words.pixels)), self.device)
+        self.chunks = make_chunks(pairs, different, weights * processes, self.recipe.hidden)
+
+    def loss(self, step: int) -> Tensor:
+        table = self.model.embed(self.words).float().permute(1, 2, 0).reshape(-1, self.recipe.hidden, self.model.members)
+        output = self.model.output
+        with torch.autocast(self.device.type, enabled=False):
+            return PairLoss.apply(table.contiguous(), output.weight[..., 0].T.contiguous(), output.bias.flatten(), self.chunks)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.model.parameters(), self.recipe.learning_rate, momentum=self.recipe.momentum)
+
+
+def fit(job: Job, folds: list[Fold]) -> list[PairModel]:
+    recipe = job.config.model
+    assert isinstance(recipe, PaperMLPRecipe)
+    stack = train(PaperMLPTraining(job, folds, recipe), job, "stack", recipe.steps)
+    return [stack.select([member]) for member in range(len(folds))]
