@@ -1,16 +1,24 @@
 """What a scan or a comparison returns."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 SCHEMA = 1
 
+NO_EVIDENCE = -9.0  # the score where there is nothing to compare, as between the lines of a one-line page
+
+Judged = Literal["mixed_line", "multiple_inks", "not_differentiated"]
 Unjudged = Literal["insufficient_ink", "unsuitable_image", "error"]
-Verdict = Literal["mixed_line", "multiple_inks", "not_differentiated", Unjudged]
+Verdict = Literal[Judged, Unjudged]
 PairVerdict = Literal["differentiated", "not_differentiated", Unjudged]
+
+
+def verdict_of(score: float, score_between_lines: float, threshold: float = 0.0) -> Judged:
+    return "mixed_line" if score > threshold else "multiple_inks" if score_between_lines > 0 else "not_differentiated"
 
 
 class InputError(ValueError):
@@ -32,6 +40,20 @@ class Box(NamedTuple):
     y0: int
     x1: int
     y1: int
+
+    @classmethod
+    def around(cls, boxes: Iterable["Box"]) -> "Box":
+        x0, y0, x1, y1 = zip(*boxes, strict=True)
+        return cls(min(x0), min(y0), max(x1), max(y1))
+
+    def grown(self, margin: int, shape: tuple[int, ...], rows: int | None = None) -> "Box":
+        """With ``margin`` more columns each side, and as many ``rows``, inside a page of that shape."""
+        rows = margin if rows is None else rows
+        return Box(max(0, self.x0 - margin), max(0, self.y0 - rows), min(shape[1], self.x1 + margin), min(shape[0], self.y1 + rows))
+
+    @property
+    def slices(self) -> tuple[slice, slice]:
+        return slice(self.y0, self.y1), slice(self.x0, self.x1)
 
     def __str__(self) -> str:
         return ",".join(map(str, self))
@@ -63,8 +85,15 @@ class Finding:
     regions: list[Region] = field(default_factory=list)
     windows: list[Window] | None = None
     reason: str | None = None
-    #: For cubes, ``[H, W]``: each pixel's ink, or -1 where there is none. Not part of the JSON record.
+    # The rest is not part of the JSON record.
+    #: ``[H, W]``: each pixel's ink, or -1 where there is none.
     ink_map: np.ndarray | None = field(default=None, repr=False, compare=False)
+    #: For scans, ``[regions, regions]``: each pair's log10 likelihood ratio before it is bounded.
+    pair_evidence: np.ndarray | None = field(default=None, repr=False, compare=False)
+    #: For cubes, ``[inks, 2, bands]``: each ink's mean spectrum at unit length, and its standard deviation.
+    spectra: np.ndarray | None = field(default=None, repr=False, compare=False)
+    #: For cubes, the wavelength of each band in nm, or else its number.
+    bands: np.ndarray | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,10 +105,12 @@ class PageResult(Finding):
     sha256: str | None
     model: dict[str, Any]
     schema: int = SCHEMA
+    #: The page as ``[H, W, 3]`` uint8, for pictures; a cube's is a false-colour one.
+    picture: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     def to_json(self) -> str:
-        names = ["schema", "path", "page", "sha256", "model", *(each.name for each in fields(Finding))]
-        record = {name: getattr(self, name) for name in names if name not in ("ink_map", "windows")}
+        names = ["schema", "path", "page", "sha256", "model", "verdict", "score", "score_between_lines", "reason"]
+        record = {name: getattr(self, name) for name in names}
         record["regions"] = [vars(region) for region in self.regions]
         if self.windows is not None:
             record["windows"] = [
@@ -96,6 +127,10 @@ class Comparison:
     reason: str | None = None
     model: dict[str, Any] = field(default_factory=dict)
     schema: int = SCHEMA
+    #: For cubes, as in `Finding`: the spectra of the two samples. Not part of the JSON record.
+    spectra: np.ndarray | None = field(default=None, repr=False, compare=False)
+    bands: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), allow_nan=False)
+        names = ["schema", "verdict", "log10_lr", "score", "reason", "model"]
+        return json.dumps({name: getattr(self, name) for name in names}, allow_nan=False)

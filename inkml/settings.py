@@ -59,6 +59,7 @@ class Cube(Group):
 
 class Settings(Group):
     kind: Literal["auto", "scan", "cube"] = "auto"
+    threshold: float = 0.0  # the score above which a page is `mixed_line`
     knn: Knn = Knn()
     window: Sliding = Sliding()
     cube: Cube = Cube()

@@ -14,6 +14,7 @@ from inkml import ops
 from inkml.ink.cells import Cells, find_cells, means_by
 from inkml.ink.filters import blur
 from inkml.ink.spectra import InkPixels
+from inkml.records import CannotJudge
 
 GAP = 5.2  # between two groups, in their own standard deviations; halves of one even cloud are 3.5 apart
 FEW_CELLS = 6.0
@@ -24,6 +25,7 @@ SMALLEST_INK = 2  # cells
 FEWEST_CELLS = 12
 START_GROUPS = 16
 ROUNDS = 3
+UNSEEN_DRIFT = 1.0
 
 
 @dataclass(frozen=True)
@@ -147,3 +149,14 @@ def group_inks(ink: InkPixels) -> InkGroups | None:
     groups, closest_call = cloud.find_groups()
     labels = _label_pixels(ink, cells, groups).to(ink.x.device) if groups.any() else torch.zeros_like(ink.x)
     return InkGroups(labels, cloud.gap_ratios(groups), closest_call)
+
+
+def gap_between(a: InkPixels, b: InkPixels) -> float:
+    """The gap between two pieces of writing over the gap required. Nothing between them shows the drift."""
+    shift = a.shape[1] + 100
+    x, y, spectra = torch.cat([a.x, b.x + shift]), torch.cat([a.y, b.y]), torch.cat([a.spectra, b.spectra])
+    cells = find_cells(InkPixels(x, y, spectra, (max(a.shape[0], b.shape[0]), shift + b.shape[1])))
+    groups = (cells.places[cells.full, 0] >= shift).long()
+    if len(groups) < FEWEST_CELLS or groups.bincount(minlength=2).min() < SMALLEST_INK:
+        raise CannotJudge("insufficient_ink", "there are too few strokes to tell a second ink from noise")
+    return float(CellCloud(cells).gap_ratios(groups)[0, 1]) / UNSEEN_DRIFT

@@ -1,0 +1,5 @@
+"""The `inkml` command."""
+
+from inkml.cli.main import main
+
+__all__ = ["main"]

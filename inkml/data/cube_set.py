@@ -15,8 +15,8 @@ from inkml.data.word_set import WordSet, indices_by, natural
 from inkml.ink.lines import assign_lines, components
 from inkml.ink.spectra import InkPixels, find_ink_pixels
 from inkml.ink.word import Word
-from inkml.io import matlab
 from inkml.io.documents import blaming, open_document
+from inkml.io.masks import read_mask
 from inkml.io.page import Page
 from inkml.io.tables import read_table
 from inkml.records import InputError
@@ -53,15 +53,6 @@ def labelled(page: Page, labels: np.ndarray, pair: str, group: str) -> LabelledC
     if not len(pixels):
         raise InputError("the mask marks no ink")
     return LabelledCube(pixels, truth[pixels.y, pixels.x].unique(return_inverse=True)[1], pair, group)
-
-
-def read_mask(path: Path) -> np.ndarray:
-    """``[H, W]`` labels from a MATLAB, NumPy or picture file. Each colour of a picture is a label, black is 0."""
-    if path.suffix.lower() == ".mat":
-        with blaming(path):
-            return matlab.read_array(path, 2)
-    pixels = open_document(path).read_only_page(Settings()).pixels.astype(np.int64)
-    return pixels @ 65536 ** np.arange(pixels.shape[2])
 
 
 def read_labelled(cube: Path, mask: Path, pair: str, group: str) -> LabelledCube:

@@ -53,14 +53,23 @@ DEGRADATIONS: dict[str, Change] = {
 }
 
 
+def patterned(rgb: np.ndarray, tint: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """As if written on tinted security paper, with a pale pattern whose share differs from word to word."""
+    noise = cv2.GaussianBlur(rng.standard_normal(rgb.shape[:2], np.float32), (0, 0), 4)
+    pale = cv2.GaussianBlur((np.abs(noise) < rng.uniform(0, 0.5) * noise.std()).astype(np.float32), (0, 0), 1.0)
+    return as_bytes(rgb * (1 - tint * (1 - 0.6 * pale[..., None])))
+
+
 def random_capture(rng: np.random.Generator) -> Change:
-    """Another scanner: its own resolution, exposure and compression, and now and then other colours."""
+    """Another scanner: its own resolution, exposure and compression, and now and then other ink or paper."""
     factor = 1.0 if rng.random() < 0.3 else float(np.exp(rng.uniform(-0.45, 0.35)))
     factors = (np.exp(rng.normal(0, 0.03, 3)) * rng.uniform(0.88, 1.04)).tolist()
     quality = int(rng.integers(75, 98)) if rng.random() < 0.5 else None
     channels = rng.permutation(3) if rng.random() < 0.15 else np.arange(3)
+    tint = rng.dirichlet((1.5, 1, 1)) * rng.uniform(0.2, 0.6) if rng.random() < 0.25 else None
 
     def capture(rgb: np.ndarray) -> np.ndarray:
+        rgb = rgb if tint is None else patterned(rgb, tint, rng)
         rgb = gain(rescale(rgb[..., channels], factor), factors)
         return jpeg(rgb, quality) if quality else rgb
 

@@ -78,7 +78,7 @@ def simulated_words(documents: int, seed: int) -> WordSet:
         own = zip(counts, pairs[number * 7 % len(pairs)], writers, strict=True)
         sheet, words = write_page([[Phrase(random_text(n, rng), ink, hand) for n, ink, hand in own]], SCAN_SCALE, rng)
         scan = sheet.scan()
-        crops += [scan[word.box.y0 : word.box.y1, word.box.x0 : word.box.x1].copy() for word in words]
+        crops += [scan[word.box.slices].copy() for word in words]
         phrases += [word.phrase for word in words]
         names += [f"simulated{number}"] * len(words)
     return WordSet.of(crops, [each.ink.name for each in phrases], names, [each.writer for each in phrases])

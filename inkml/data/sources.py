@@ -34,8 +34,11 @@ class Words(Group):
     path: str | None = None
     pens: Literal["global", "per_page"] = "global"
 
+    def rows(self) -> word_files.PlacedRows:
+        return word_files.table_rows(given_path("data.path", self.path))
+
     def load(self) -> WordSet:
-        return word_files.load_table(given_path("data.path", self.path), self.pens == "global")
+        return word_files.load_words(self.rows(), self.pens == "global")
 
 
 class Crops(Group):
@@ -50,8 +53,11 @@ class Idrbt(Group):
     kind: Literal["idrbt"] = "idrbt"
     path: str | None = None
 
+    def rows(self) -> word_files.PlacedRows:
+        return word_files.idrbt_rows(given_path("data.path", self.path, "idrbt"))
+
     def load(self) -> WordSet:
-        return word_files.load_idrbt(given_path("data.path", self.path, "idrbt"))
+        return word_files.load_words(self.rows())
 
 
 class Simulated(Group):

@@ -19,7 +19,8 @@ class Split(Group):
     k: PositiveInt = 2
     max_folds: PositiveInt = 64
     folds: tuple[str, ...] | None = None
-    validation: Literal["none", "pairs", "documents", "pens"] = "documents"
+    # auto: documents, except in a lone evaluation, where nothing is chosen and so every pair can train
+    validation: Literal["auto", "none", "pairs", "documents", "pens"] = "auto"
     inner_folds: int = Field(1, ge=1, le=PARTS)
     seed: int = 0
 

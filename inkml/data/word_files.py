@@ -1,7 +1,7 @@
 """Labelled words from users' files."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -28,7 +28,7 @@ def read_crops(path: Path, boxes: Sequence[Box], page: int = 1) -> list[np.ndarr
             raise InputError(f"{path}: has no page {page}")
         scan = document.read(AS_SCAN, page - 1)
         with blaming(path):
-            return np.concatenate([scan.crop(box).rgb().ravel() for box in boxes])
+            return np.concatenate([scan.rgb(box).ravel() for box in boxes])
 
     flat = np.array(cached_array(("boxes", document.sha256(), page, boxes), decode))
     shapes = [(box.y1 - box.y0, box.x1 - box.x0, 3) for box in boxes]
@@ -41,13 +41,16 @@ def label(row: Row, column: str) -> str:
     return re.sub(r"^(\d+)[.,]0+$", r"\1", row.cells.get(column, "")).lower()
 
 
-def _from_rows(rows: list[Row], image_of: Callable[[Row], Path], pens_are_global: bool = True) -> WordSet:
+PlacedRows = list[tuple[Path, Row]]
+
+
+def load_words(placed: PlacedRows, pens_are_global: bool = True) -> WordSet:
     by_page: dict[tuple[Path, int], list[Row]] = {}
-    for row in rows:
+    for path, row in placed:
         if row.cells["pen"]:
-            by_page.setdefault((image_of(row).resolve(), row.page()), []).append(row)
+            by_page.setdefault((path.resolve(), row.page()), []).append(row)
     if not by_page:
-        raise InputError(f"{rows[0].table}: no row names a pen")
+        raise InputError(f"{placed[0][1].table}: no row names a pen")
     crops = [crop for (path, page), own in by_page.items() for crop in read_crops(path, [r.box() for r in own], page)]
     rows = [row for own in by_page.values() for row in own]
     names = [own[0].cells["image"] + f"#{page}" * (page > 1) for (_, page), own in by_page.items() for _ in own]
@@ -57,9 +60,9 @@ def _from_rows(rows: list[Row], image_of: Callable[[Row], Path], pens_are_global
     return replace(words, boxes=[row.box() for row in rows])
 
 
-def load_table(path: Path, pens_are_global: bool = True) -> WordSet:
+def table_rows(path: Path) -> PlacedRows:
     """A CSV with ``image,x0,y0,x1,y1,pen``, and optionally ``page``, ``writer`` and ``paper`` (or ``bank``)."""
-    return _from_rows(read_table(path, (*BOX_COLUMNS, "pen")), lambda row: row.path("image"), pens_are_global)
+    return [(row.path("image"), row) for row in read_table(path, (*BOX_COLUMNS, "pen"))]
 
 
 def _pictures_under(folder: Path) -> list[Path]:
@@ -69,7 +72,7 @@ def _pictures_under(folder: Path) -> list[Path]:
     return sorted(path for path in found if path.suffix.lower() in IMAGE_SUFFIXES)
 
 
-def load_idrbt(folder: Path) -> WordSet:
+def idrbt_rows(folder: Path) -> PlacedRows:
     """The IDRBT Cheque Image Dataset under its publisher's file names, with this project's word boxes."""
 
     def number(name: str) -> str:
@@ -80,7 +83,7 @@ def load_idrbt(folder: Path) -> WordSet:
     rows = [row for row in rows if number(row.cells["image"]) in cheques]
     if not rows:
         raise InputError(f"{folder}: holds no IDRBT cheque; expected names such as 'Cheque 083654.tif'")
-    return _from_rows(rows, lambda row: cheques[number(row.cells["image"])])
+    return [(cheques[number(row.cells["image"])], row) for row in rows]
 
 
 def load_crop_folders(folder: Path) -> WordSet:

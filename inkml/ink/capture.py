@@ -1,7 +1,6 @@
 """Whether a scan is good enough to show a difference between inks. docs/results.md has the measurements."""
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from inkml.records import CannotJudge
 
@@ -10,15 +9,14 @@ MAX_JPEG_STEP = 50.0
 MIN_INK_PIXELS = 60
 
 
-def check_colour(rgb: Tensor) -> None:
-    """Refuse ``[3, ...]`` pixels whose channels all follow one grey level, as in a tinted grey scan too."""
-    pixels = rgb.flatten(1)
-    pixels = pixels[:, :: 1 + pixels.shape[1] // 50_000].cpu().double()
+def check_colour(rgb: np.ndarray) -> None:
+    """Refuse ``[N, 3]`` pixels whose channels all follow one grey level, as in a tinted grey scan too."""
+    pixels = rgb.T.astype(np.float64)
     if (pixels == pixels[:, :1]).all():
         return  # blank, which the search for ink reports
-    if len(pixels[1].unique()) <= 2:
+    if len(np.unique(rgb[:, 1])) <= 2:
         raise CannotJudge("unsuitable_image", "the image is bitonal; scan the original in 24-bit colour")
-    if torch.linalg.eigvalsh(pixels.cov())[:2].sum() < 0.01 or (pixels - pixels[:1]).abs().max() < 1.5:
+    if np.linalg.eigvalsh(np.cov(pixels))[:2].sum() < 0.2:
         raise CannotJudge("unsuitable_image", "the image is grey; scan the original in 24-bit colour")
 
 

@@ -31,7 +31,7 @@ def boxes_of(x: Tensor, y: Tensor, labels: Tensor) -> list[Box]:
     return [Box(*corners) for corners in torch.cat([low, high + 1], 1).tolist()]
 
 
-def group_words(mask: Tensor, stroke_width: float) -> Tensor:
+def word_blobs(mask: Tensor, stroke_width: float) -> Tensor:
     """``[H, W]`` numbers that are shared by strokes close enough to form a word."""
     return components(dilate(mask, round(0.5 * stroke_width), round(1.5 * stroke_width)))
 
@@ -41,6 +41,8 @@ def assign_lines(boxes: Sequence[Box]) -> list[int]:
     if not boxes:
         return []
     x0, y0, x1, y1 = np.array(boxes, float).T
+    if (y1 - y0).sum() > 1.5 * (x1 - x0).sum() and np.ptp(y0 + y1) > 2 * np.median(y1 - y0):  # the page lies on its side
+        x0, y0, x1, y1 = y0, x0, y1, x1
     centre, height = (y0 + y1) / 2, y1 - y0
     by_height = np.argsort(height)
     typical = height[by_height][np.searchsorted((x1 - x0)[by_height].cumsum(), (x1 - x0).sum() / 2)]

@@ -10,11 +10,11 @@ from inkml.ink.filters import blur, dilate, erode, pad_edges
 from inkml.ink.strokes import Strokes
 
 SAMPLES = 768
-FEATURES = 24
+FEATURES = 25
 # Columns. Chroma is kept sharp and blurred, each beside the darkness at the same sharpness.
 SHARP_DARKNESS, SHARP_CHROMA = 0, slice(1, 3)
 SOFT_DARKNESS, SOFT_CHROMA = 3, slice(4, 6)
-PROPORTIONAL = slice(0, FEATURES - 1)  # these scale with the ink's absorption
+PROPORTIONAL = slice(0, FEATURES - 2)  # these scale with the ink's absorption
 GOLDEN_RATIO = 0.6180339887498949
 
 
@@ -59,5 +59,12 @@ def pixel_features(strokes: Strokes) -> tuple[Tensor, int]:
         (dy[0] * cos - dx[0] * sin).abs(),
         (dxx[0] * sin**2 + dyy[0] * cos**2 - 2 * dxy[0] * sin * cos).abs(),
         torch.hypot(xx - yy, 2 * xy) / (xx + yy + 4e-4),
+        _paper_roughness(strokes).expand(SAMPLES),
     ]
     return torch.stack(columns, 1), len(places)
+
+
+def _paper_roughness(strokes: Strokes) -> Tensor:
+    """On patterned paper the colour under a stroke is uncertain, and so is the ink's."""
+    bare = ~dilate(strokes.mask, 2) & strokes.clear
+    return (strokes.absorption.abs().amax(0).clamp(max=0.2) * bare).sum() / bare.sum().clamp(min=1)

@@ -1,7 +1,7 @@
 """A cube's ink pixels and their spectra."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,12 +29,13 @@ class InkPixels:
     y: Tensor
     spectra: Tensor
     shape: tuple[int, int]
+    bands: np.ndarray | None = None  # which of the cube's bands the spectra hold
 
     def __len__(self) -> int:
         return len(self.x)
 
     def take(self, chosen: Tensor) -> "InkPixels":
-        return replace(self, **{each.name: getattr(self, each.name)[chosen] for each in fields(self)[:3]})
+        return replace(self, x=self.x[chosen], y=self.y[chosen], spectra=self.spectra[chosen])
 
     def paint(self, values: Tensor, background: int = 0) -> Tensor:
         return values.new_full(self.shape, background).index_put_((self.y, self.x), values)
@@ -118,7 +119,7 @@ def find_ink_pixels(page: Page, settings: Cube, device: torch.device, mask: Tens
     keep = (values < reader.saturation).all(1)
     if cells and bare.any():
         values = values / _paper_at(torch.cat(cells, 1), x, y)
-    pixels = InkPixels(x, y, values, (grey.shape[0], grey.shape[1]))
+    pixels = InkPixels(x, y, values, (grey.shape[0], grey.shape[1]), reader.bands)
     order = x.argsort(stable=True)
     return pixels.take(order[keep[order]])
 

@@ -12,10 +12,12 @@ LUMA = (0.299, 0.587, 0.114)
 MIN_DARKNESS = 0.2  # of a stroke's core; paper patterns and show-through stay below it
 PAPER_CELL = 8
 RULE_COVER = 0.85
+LONG_RULE = 80  # half the length from which a straight run is a rule
 
 
 @dataclass(frozen=True)
 class Strokes:
+    paper: Tensor  # [3, H, W]
     absorption: Tensor  # [3, H, W]: the share of the local paper's light that is missing
     darkness: Tensor  # [H, W]: the luma of that
     mask: Tensor  # [H, W]: pen ink
@@ -38,15 +40,16 @@ def luma(rgb: Tensor) -> Tensor:
 
 def find_strokes(crop: Tensor) -> Strokes:
     """Separate the strokes of a ``[3, H, W]`` crop on a 0-255 scale."""
-    absorption = 1 - crop / local_paper(crop).clamp(min=1)
+    paper = local_paper(crop)
+    absorption = 1 - crop / paper.clamp(min=1)
     darkness = luma(absorption)
     peak = dilate(darkness, 2)
     dark = (darkness > 0.4 * peak) & (peak > MIN_DARKNESS)
-    clear = ~(_rule_rows(dark) | _rule_rows(dark.T).T)
+    clear = ~(_rules(dark) | _rules(dark.T).T)
     # Faint marks count only where the crop holds nothing stronger.
     strong = peak[dark & clear]
     floor = 0.4 * strong.kthvalue(1 + len(strong) * 4 // 5).values if len(strong) > 4 else MIN_DARKNESS
-    return Strokes(absorption, darkness, dark & clear & (peak > floor), clear)
+    return Strokes(paper, absorption, darkness, dark & clear & (peak > floor), clear)
 
 
 def local_paper(crop: Tensor) -> Tensor:
@@ -60,12 +63,17 @@ def local_paper(crop: Tensor) -> Tensor:
     return resize(smooth[:3] / smooth[3].clamp(min=1e-12), *grey.shape)
 
 
-def _rule_rows(dark: Tensor) -> Tensor:
-    """Rows that a rule or a line of microprint crosses from side to side."""
+def _rules(dark: Tensor) -> Tensor:
+    """Printed rules and lines of microprint that run along the rows."""
     joined = erode(dilate(dark, 1, 3), 0, 3)
-    rows = joined.float().mean(1, keepdim=True) > RULE_COVER
-    rows &= joined[:, :2].any(1, keepdim=True) & joined[:, -2:].any(1, keepdim=True)
-    rows = dilate(rows, 3, 0)
+    cover = joined.float().mean(1, keepdim=True)
+    rows = (cover > RULE_COVER) & joined[:, :2].any(1, keepdim=True) & joined[:, -2:].any(1, keepdim=True)
+    for edge in (0, -1):  # the crop may hold only the tips of the microprint
+        rows[edge] |= cover[edge] > 0.55
+    rules = rows.expand_as(dark)
+    if dark.shape[1] > 2 * LONG_RULE:  # a rule that slopes, or ends inside the crop
+        rules = rules | dilate(erode(dilate(dark, 1, 0), 0, LONG_RULE), 0, LONG_RULE + 8)
+    rules = dilate(rules, 3, 0)
     # A tightly cropped "1" also runs from side to side, but it is short and it is most of the crop's ink.
-    is_writing = (dark.shape[1] < 10 * rows.sum()) & ((dark & rows).sum() > 0.7 * dark.sum())
-    return (rows & ~is_writing).expand_as(dark)
+    is_writing = (dark.shape[1] < 10 * rules.any(1).sum()) & ((dark & rules).sum() > 0.7 * dark.sum())
+    return rules & ~is_writing

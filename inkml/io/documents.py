@@ -1,22 +1,24 @@
 """Which files make up a document, and which reader opens it."""
 
+import glob
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from inkml.io import envi, images, matlab
-from inkml.io.page import Page
+from inkml.io import envi, images, matlab, pdf
+from inkml.io.page import MAX_BANDS, Page
 from inkml.records import InputError
 from inkml.settings import Settings
 
 PathLike = str | os.PathLike[str]
-SUFFIXES = {*images.IMAGE_SUFFIXES, ".mat", ".npy", ".hdr"}
+SUFFIXES = {*images.IMAGE_SUFFIXES, ".mat", ".npy", ".hdr", ".pdf"}
 MIN_BANDS = 4
 
 
@@ -43,6 +45,11 @@ class Document:
     form: Literal["file", "envi", "bands"] = "file"
     problem: str | None = None
 
+    @property
+    def name(self) -> Path:
+        """The same whichever of its files an ENVI cube was named by."""
+        return self.files[0] if self.form == "envi" else self.path
+
     def sha256(self) -> str:
         """Of the files' bytes, one after another."""
         digest = hashlib.sha256()
@@ -54,6 +61,8 @@ class Document:
 
     def page_count(self, settings: Settings) -> int:
         with self._reading():
+            if self.path.suffix.lower() == ".pdf":
+                return pdf.count_pages(self.path)
             return 1 if self.form != "file" or self._is_stack(settings) else images.count_pages(self.path)
 
     def read(self, settings: Settings, number: int = 0) -> Page:
@@ -73,6 +82,8 @@ class Document:
             return envi.read_envi(*self.files)
         if suffix == ".mat":
             return matlab.read_matlab(self.path, settings.cube.variable)
+        if suffix == ".pdf":
+            return pdf.read_pdf(self.path, number)
         if suffix == ".npy":
             return Page.of(np.load(self.path, mmap_mode="r"))
         if suffix not in images.IMAGE_SUFFIXES:
@@ -82,7 +93,7 @@ class Document:
         return images.read_image(self.path, number)
 
     def _is_stack(self, settings: Settings) -> bool:
-        return settings.kind == "cube" and images.count_pages(self.path) > 1
+        return settings.kind == "cube" and self.path.suffix.lower() != ".pdf" and images.count_pages(self.path) > 1
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -99,7 +110,7 @@ def open_document(path: PathLike) -> Document:
     """The single document at ``path``; a folder is a cube with one image a band."""
     path = Path(path)
     if path.is_dir():
-        bands = sorted(_pictures(path), key=images.by_number)
+        bands = _pictures(path, _names(path))
         return Document(path, tuple(bands), "bands", None if bands else "the folder holds no band images")
     if path.suffix.lower() == ".hdr" and path.exists():
         data = envi.data_of(path)
@@ -109,44 +120,55 @@ def open_document(path: PathLike) -> Document:
     return Document(path, (path,))
 
 
-def find_documents(inputs: Iterable[PathLike], kind: str = "auto") -> Iterator[Document]:
-    """Each document under ``inputs``, once."""
-    seen = set()
-    for path in map(Path, inputs):
+def find_documents(inputs: Iterable[PathLike], kind: str = "auto", skip: Path | None = None) -> Iterator[Document]:
+    """The documents in files, folders and globs. Hidden files, earlier reports and the folder ``skip`` are passed over."""
+    for given in map(os.fspath, inputs):
+        is_pattern = glob.has_magic(given) and not os.path.lexists(given)
         found = False
-        for document in _walk(path, kind) if path.is_dir() else [open_document(path)]:
-            found = True
-            identity = (document.files[0] if document.form == "envi" else document.path).resolve()
-            if identity not in seen:
-                seen.add(identity)
+        for path in map(Path, glob.iglob(given, recursive=True) if is_pattern else [given]):  # noqa: PTH207
+            if is_pattern and ("**" in given and path.is_dir() or not (path.is_dir() or _is_readable(path.name))):
+                continue
+            for document in _walk(path, kind, skip) if path.is_dir() else [open_document(path)]:
+                found = True
                 yield document
         if not found:
-            yield Document(path, (), problem="the folder holds no scans or cubes")
+            yield Document(Path(given), (), problem="no such file" if is_pattern else "the folder holds no scans or cubes")
 
 
-def _entries(folder: Path) -> list[Path]:
-    return sorted(entry for entry in folder.iterdir() if not entry.name.startswith("."))
+def _is_readable(name: str, suffixes: set[str] = SUFFIXES) -> bool:
+    return os.path.splitext(name)[1].lower() in suffixes  # noqa: PTH122  (a Path for each of a million names is slow)
 
 
-def _pictures(folder: Path) -> list[Path]:
-    return [entry for entry in _entries(folder) if entry.suffix.lower() in images.IMAGE_SUFFIXES]
+def _names(folder: Path) -> list[str]:
+    return sorted(name for name in os.listdir(folder) if not name.startswith("."))  # noqa: PTH208
 
 
-def _walk(folder: Path, kind: str) -> Iterator[Document]:
+def _pictures(folder: Path, names: list[str]) -> list[Path]:
+    """The folder's pictures, if they are few enough to be bands."""
+    pictures = list(islice((name for name in names if _is_readable(name, images.IMAGE_SUFFIXES)), MAX_BANDS + 1))
+    return sorted((folder / name for name in pictures), key=images.by_number) if len(pictures) <= MAX_BANDS else []
+
+
+def _walk(folder: Path, kind: str, skip: Path | None, above: frozenset[Path] = frozenset()) -> Iterator[Document]:
     try:
-        entries, pictures = _entries(folder), _pictures(folder)
+        names = _names(folder)
     except OSError as error:
         yield Document(folder, (), problem=error.strerror)
         return
-    size = images.grey_size(pictures[0]) if kind != "scan" and len(pictures) > 1 else None
+    pictures = _pictures(folder, names) if kind != "scan" else []
+    size = images.grey_size(pictures[0]) if len(pictures) > 1 else None
     stacked = size is not None and (kind == "cube" or _show_one_scene(pictures, size))
     if stacked:
         yield open_document(folder)
-    for entry in entries:
-        if entry.is_dir() and not entry.is_symlink():
-            yield from _walk(entry, kind)
-        elif entry.suffix.lower() in SUFFIXES and not (stacked and entry.suffix.lower() in images.IMAGE_SUFFIXES):
-            yield open_document(entry)
+    above |= {folder.resolve()}
+    for name in names:
+        if _is_readable(name):
+            if not (stacked and _is_readable(name, images.IMAGE_SUFFIXES)):
+                yield open_document(folder / name)
+        elif (entry := folder / name).is_dir():
+            is_output = (skip and entry.resolve() == skip.resolve()) or (name == "reports" and "state.sqlite" in names)
+            if not is_output and entry.resolve() not in above:
+                yield from _walk(entry, kind, skip, above)
 
 
 def _show_one_scene(pictures: list[Path], size: tuple[int, int]) -> bool:

@@ -32,7 +32,7 @@ def read_image(path: Path, number: int = 0) -> Page:
             return _read_tiff(_full_pages(tiff)[number])
     with _opened(path) as image:
         check_size(image.height, image.width, 3)
-        profile, tables = image.info.get("icc_profile"), getattr(image, "quantization", None)
+        profile, step = image.info.get("icc_profile"), jpeg_step(image)
         space = "cmyk" if image.mode == "CMYK" else "gray" if Image.getmodebase(image.mode) == "L" else "rgb"
         if image.format == "PNG":  # Pillow would drop the low byte of 16-bit colour
             image.verify()
@@ -41,10 +41,13 @@ def read_image(path: Path, number: int = 0) -> Page:
             pixels = np.asarray(image.convert("RGBA") if image.mode in ("P", "PA") else image)
     with _opened(path) as image:
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    page = _scan(pixels, space, profile, orientation)
-    if tables:
-        page = replace(page, jpeg_step=float(np.reshape(tables[max(tables)], (8, 8))[:3, :3].mean()))
-    return page
+    return replace(_scan(pixels, space, profile, orientation), jpeg_step=step)
+
+
+def jpeg_step(image: Image.Image) -> float | None:
+    """The mean quantisation step of the coarse colour frequencies, if the image is a JPEG."""
+    tables = getattr(image, "quantization", None)
+    return float(np.reshape(tables[max(tables)], (8, 8))[:3, :3].mean()) if tables else None
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """A page in memory, whatever file it came from."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -45,18 +46,45 @@ class Page:
 
     def crop(self, box: Box) -> "Page":
         self.check_box(box)
-        return replace(self, pixels=self.pixels[box.y0 : box.y1, box.x0 : box.x1])
+        return replace(self, pixels=self.pixels[box.slices])
 
-    def rgb(self) -> np.ndarray:
-        """A scan as ``[H, W, 3]`` on a 0-255 scale: uint8 if it was, else float32."""
-        pixels = self.pixels
+    @cached_property
+    def white(self) -> float:
+        """The value of full white: 255 or 65535 as the type or the values suggest, or else 1."""
+        if self.pixels.dtype.kind == "u" and self.pixels.dtype.itemsize <= 2:
+            return np.iinfo(self.pixels.dtype).max
+        if not np.isfinite(self.pixels).all():
+            raise InputError("the scan holds NaN or infinite values")
+        top = float(self.pixels.max())
+        return 65535 if top > 300 else 255 if top > 2 else 1
+
+    def rgb(self, box: Box | None = None) -> np.ndarray:
+        """A scan, or a box of it, as ``[H, W, 3]`` on a 0-255 scale: uint8 if it was, else float32."""
+        return self._as_rgb(self.crop(box).pixels if box else self.pixels)
+
+    def sample(self) -> np.ndarray:
+        """``[N, 3]``: a thinned-out `rgb`."""
+        step = 1 + int((self.pixels.shape[0] * self.pixels.shape[1] / 100_000) ** 0.5)
+        return self._as_rgb(self.pixels[::step, ::step]).reshape(-1, 3)
+
+    def _as_rgb(self, pixels: np.ndarray) -> np.ndarray:
         if pixels.dtype != np.uint8:
-            if not np.isfinite(pixels).all():
-                raise InputError("the scan holds NaN or infinite values")
-            top = float(pixels.max())
-            white = 65535 if pixels.dtype == np.uint16 or top > 300 else 255 if top > 2 else 1
-            pixels = (pixels.astype(np.float32) / np.float32(white / 255)).clip(0, 255)
+            pixels = (pixels.astype(np.float32) / np.float32(self.white / 255)).clip(0, 255)
         return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels
+
+    def picture(self) -> np.ndarray:
+        """``[H, W, 3]`` uint8. A cube shows the bands nearest to red, green and blue, or three spread over its range."""
+        if not self.is_cube:
+            return self.pixels if self.pixels.dtype == np.uint8 and self.pixels.shape[2] == 3 else self.rgb().astype(np.uint8)
+        count = self.pixels.shape[2]
+        bands = [0, 1, 2] if count == 3 else [int(share * count) for share in (0.7, 0.45, 0.15)]
+        if self.wavelengths is not None and self.wavelengths.min() < 500:
+            bands = [int(np.abs(self.wavelengths - colour).argmin()) for colour in (620, 545, 460)]
+        shown = np.nan_to_num(self.pixels[..., bands].astype(np.float32), posinf=0, neginf=0)
+        blank = ~shown.any(2)
+        white = 3 * shown.max() if blank.mean() > 0.4 else np.percentile(shown[::4, ::4], 95, (0, 1))
+        shown[blank] = white
+        return (250 * shown / np.maximum(white, 1e-12)).clip(0, 255).astype(np.uint8)
 
 
 def check_size(height: int, width: int, bands: int) -> None:

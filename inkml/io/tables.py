@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from inkml.io.documents import PathLike, blaming
+from inkml.io.documents import Document, PathLike, blaming
 from inkml.records import Box, InputError
 
 BOX_COLUMNS = ("image", *Box._fields)
@@ -73,9 +73,24 @@ def _rows(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> 
     return rows
 
 
-def read_regions(path: PathLike) -> dict[tuple[Path, int], list[Box]]:
+RegionTable = dict[Path, dict[int, list[Box]]]
+
+
+def read_regions(path: PathLike) -> RegionTable:
     """Boxes by resolved image path and page; the optional ``page`` column counts from 1."""
-    regions: dict[tuple[Path, int], list[Box]] = {}
+    regions: RegionTable = {}
     for row in read_table(path, BOX_COLUMNS):
-        regions.setdefault((row.path("image").resolve(), row.page()), []).append(row.box())
+        regions.setdefault(row.path("image").resolve(), {}).setdefault(row.page(), []).append(row.box())
     return regions
+
+
+def regions_for(table: RegionTable, document: Document) -> dict[int, list[Box]]:
+    """An ENVI cube may be named by either of its files."""
+    names = (document.path, *document.files) if document.form == "envi" else (document.path,)
+    return next((table[name] for name in map(Path.resolve, names) if name in table), {})
+
+
+def as_text(cell: object) -> object:
+    """Keep a spreadsheet from running a cell as a formula."""
+    is_formula = isinstance(cell, str) and cell != "-" and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell

@@ -25,14 +25,14 @@ class EncoderRecipe(Group):
     members: PositiveInt = 4
     hidden: PositiveInt = ink_encoder.HIDDEN_UNITS
     embedding: int = Field(ink_encoder.EMBEDDING, gt=0, multiple_of=ink_encoder.HEADS)
-    steps: NonNegativeInt = 2500
+    steps: NonNegativeInt = 2000
     learning_rate: PositiveFloat = 0.01
-    weight_decay: NonNegativeFloat = 0.05
+    weight_decay: NonNegativeFloat = 0.02
     documents_per_step: PositiveInt = 6
     pixels_per_word: int = Field(96, gt=0, le=512)
-    views: PositiveInt = 10
-    made_up_weight: NonNegativeFloat = 1.0
-    cross_document_weight: NonNegativeFloat = 0.3
+    views: PositiveInt = 14
+    made_up_weight: NonNegativeFloat = 2.0
+    cross_document_weight: NonNegativeFloat = 0.2
 
 
 class GoraiRecipe(Group):
@@ -46,6 +46,13 @@ class CustomRecipe(Group):
 
 
 Recipe = Annotated[EncoderRecipe | PaperMLPRecipe | GoraiRecipe | CustomRecipe, Field(discriminator="kind")]
+
+
+class FinderRecipe(Group):
+    steps: PositiveInt = 4000
+    tiles_per_step: PositiveInt = 12
+    learning_rate: PositiveFloat = 0.006
+    weight_decay: NonNegativeFloat = 0.02
 
 
 class Trainer(Group):
@@ -65,5 +72,6 @@ class TrainConfig(Group):
     data: DataSource = Idrbt()
     split: Split = Split()
     model: Recipe = EncoderRecipe()
+    finder: FinderRecipe = FinderRecipe()
     trainer: Trainer = Trainer()
     device: Device = Device()

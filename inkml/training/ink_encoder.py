@@ -2,11 +2,9 @@
 
 import numpy as np
 import torch
-from joblib import Parallel, cpu_count, delayed
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 from torch.nn import functional
-from tqdm import tqdm
 
 from inkml.data.descriptions import describe_pairs, describe_view
 from inkml.data.splits import Fold
@@ -17,7 +15,7 @@ from inkml.settings import SettingsError
 from inkml.training.calibration import fit_line, pens_to_leave_out, supported_log10_lr
 from inkml.training.config import EncoderRecipe
 from inkml.training.encoder_batches import DIFFERENT, MADE_UP, REAL, SAME, Batches
-from inkml.training.loop import Job, PairTraining, resolve_devices, train
+from inkml.training.loop import Job, PairTraining, in_parallel, one_cycle, train
 
 CALIBRATION_PULL = 0.02
 
@@ -60,10 +58,7 @@ class EncoderTraining(PairTraining):
         return self.model.compare(a.flatten(1, -2), b.flatten(1, -2)).view(a.shape[:-1])
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
-        rate = self.recipe.learning_rate
-        optimiser = torch.optim.AdamW(self.model.parameters(), rate, weight_decay=self.recipe.weight_decay, foreach=True)
-        schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, max(self.recipe.steps, 20), pct_start=0.15)
-        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+        return one_cycle(self.model, self.recipe.learning_rate, self.recipe.weight_decay, self.recipe.steps)
 
 
 def _mean_loss(logits: Tensor, chosen: Tensor) -> Tensor:
@@ -134,11 +129,4 @@ def _fit_fold(job: Job, fold: Fold, recipe: EncoderRecipe) -> PairModel:
 def fit(job: Job, folds: list[Fold]) -> list[PairModel]:
     recipe = job.config.model
     assert isinstance(recipe, EncoderRecipe)
-    device, processes = resolve_devices(job.config.device)
-    # The steps are too small to keep several cores busy, so cores take a fold each.
-    cores = job.config.trainer.parallel_folds or min(cpu_count(), torch.get_num_threads())
-    workers = min(cores, len(folds)) if device.type == "cpu" and processes == 1 else 1
-    fitted = Parallel(workers, return_as="generator", mmap_mode="c")(
-        delayed(_fit_fold)(job, fold, recipe) for fold in folds
-    )
-    return list(tqdm(fitted, "folds", len(folds), disable=None))
+    return in_parallel(_fit_fold, [(job, fold, recipe) for fold in folds], job.config, "folds")

@@ -2,23 +2,29 @@
 
 import logging
 import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytorch_lightning as pl
 import torch
+from joblib import Parallel, cpu_count, delayed
 from pytorch_lightning.callbacks import ModelCheckpoint
 from pytorch_lightning.loggers import TensorBoardLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 from torch.utils.data import DataLoader
+from tqdm import tqdm
 
 from inkml.data.word_set import WordSet
 from inkml.models.pair_model import Descriptions, PairModel
 from inkml.ops.devices import device_count, resolve_device
 from inkml.settings import SettingsError
 from inkml.training.config import Device, TrainConfig
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -95,10 +101,23 @@ class PairTraining(pl.LightningModule):
             self.logger.log_metrics({name: values.detach().mean().item()}, self.global_step)
 
 
+def one_cycle(model: torch.nn.Module, rate: float, weight_decay: float, steps: int) -> OptimizerLRSchedulerConfig:
+    optimiser = torch.optim.AdamW(model.parameters(), rate, weight_decay=weight_decay, foreach=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, max(steps, 20), pct_start=0.15)
+    return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
 def train(module: PairTraining, job: Job, name: str, steps: int, clip: float | None = None) -> PairModel:
-    """Run ``module`` under ``job.folder``, from its last checkpoint there if it has one."""
-    settings, (device, count) = job.config.trainer, resolve_devices(job.config.device)
-    checkpoints = job.folder / "checkpoints" / name
+    run_lightning(module, job.config, job.folder, name, steps, clip)
+    return (module.best if module.patience else module.model).cpu().eval()
+
+
+def run_lightning(
+    module: pl.LightningModule, config: TrainConfig, folder: Path, name: str, steps: int, clip: float | None = None
+) -> None:
+    """Fit ``module`` under ``folder``, from its last checkpoint there if it has one."""
+    settings, (device, count) = config.trainer, resolve_devices(config.device)
+    checkpoints = folder / "checkpoints" / name
     logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
     logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
     first = device.index or 0
@@ -110,7 +129,7 @@ def train(module: PairTraining, job: Job, name: str, steps: int, clip: float | N
             precision=settings.precision,
             max_steps=steps,
             gradient_clip_val=clip,
-            logger=TensorBoardLogger(job.folder / "tensorboard", name=name, version="", default_hp_metric=False),
+            logger=TensorBoardLogger(folder / "tensorboard", name=name, version="", default_hp_metric=False),
             callbacks=[ModelCheckpoint(checkpoints, "last", save_on_train_epoch_end=True, enable_version_counter=False)],
             plugins=[LightningEnvironment()],  # a Slurm job is one task that spawns its own
             enable_progress_bar=False,
@@ -120,4 +139,12 @@ def train(module: PairTraining, job: Job, name: str, steps: int, clip: float | N
         last = checkpoints / "last.ckpt"
         ticks: DataLoader = DataLoader(range(settings.steps_per_epoch), batch_size=None)  # type: ignore[arg-type]
         trainer.fit(module, ticks, ckpt_path=last if last.exists() else None, weights_only=True)
-    return (module.best if settings.patience else module.model).cpu().eval()
+
+
+def in_parallel(work: Callable[..., Result], calls: Sequence[tuple], config: TrainConfig, title: str) -> list[Result]:
+    """On a CPU, steps are too small to keep several cores busy, so cores take a call each."""
+    device, processes = resolve_devices(config.device)
+    cores = config.trainer.parallel_folds or min(cpu_count(), torch.get_num_threads())
+    workers = min(cores, len(calls)) if device.type == "cpu" and processes == 1 else 1
+    results = Parallel(max(1, workers), return_as="generator", mmap_mode="c")(delayed(work)(*call) for call in calls)
+    return list(tqdm(results, title, len(calls), disable=None))

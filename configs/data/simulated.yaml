@@ -1,0 +1,2 @@
+# Simulated scans in ten inks.
+defaults: [simulated_schema]

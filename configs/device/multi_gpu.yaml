@@ -1,0 +1,3 @@
+# Every GPU, with DDP. device.count=N takes fewer.
+kind: cuda
+count: all

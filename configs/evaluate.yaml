@@ -1,0 +1,18 @@
+defaults:
+  - schema
+  - data: idrbt
+  - split: unseen_pens
+  - model: default
+  - trainer: default
+  - device: auto
+  - _self_
+  - experiment: null
+  - override hydra/sweeper: grid
+
+hydra:
+  job:
+    name: evaluate
+  run:
+    dir: outputs/evaluate/${now:%Y-%m-%d_%H-%M-%S}
+  sweep:
+    dir: outputs/evaluate/${now:%Y-%m-%d_%H-%M-%S}_sweep

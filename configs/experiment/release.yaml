@@ -1,0 +1,4 @@
+# @package _global_
+# The shipped weights: every pair trains.
+split:
+  validation: none

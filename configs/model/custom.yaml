@@ -1,0 +1,2 @@
+# Your own fit function: model.fit=package.module:function
+defaults: [custom_schema]

@@ -1,0 +1,2 @@
+# The ink encoder.
+defaults: [default_schema]

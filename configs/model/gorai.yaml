@@ -1,0 +1,2 @@
+# Histogram matching after Gorai et al.
+defaults: [gorai_schema]

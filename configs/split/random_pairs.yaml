@@ -1,0 +1,2 @@
+# Ten folds of pairs. Their words also occur in training.
+kind: random_pairs

@@ -1,0 +1,18 @@
+defaults:
+  - schema
+  - data: idrbt
+  - split: all
+  - model: default
+  - trainer: default
+  - device: auto
+  - _self_
+  - experiment: null
+  - override hydra/sweeper: grid
+
+hydra:
+  job:
+    name: train
+  run:
+    dir: outputs/train/${now:%Y-%m-%d_%H-%M-%S}
+  sweep:
+    dir: outputs/train/${now:%Y-%m-%d_%H-%M-%S}_sweep

@@ -1,0 +1,2 @@
+# Full precision, with no early stopping.
+{}

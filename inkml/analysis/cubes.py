@@ -1,0 +1,116 @@
+"""A cube to a finding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from inkml.analysis import cube_paper, sliding
+from inkml.analysis.cube_inks import group_inks
+from inkml.analysis.grouping import Decision, by_size, decide, strongest
+from inkml.ink.lines import assign_lines, boxes_of, word_blobs
+from inkml.ink.spectra import InkPixels, find_ink_pixels
+from inkml.io.page import Page
+from inkml.records import NO_EVIDENCE, Box, CannotJudge, Finding, Region
+from inkml.settings import Settings
+
+FEWEST_PIXELS = 60
+FEWEST_IN_REGION = 12
+
+
+def check_ink(ink: InkPixels) -> None:
+    if len(ink) < FEWEST_PIXELS:
+        raise CannotJudge("insufficient_ink", f"found {len(ink)} unsaturated ink pixels; at least {FEWEST_PIXELS} are needed")
+    if ink.spectra.shape[1] < 2 or functional.normalize(ink.spectra, dim=1).std(0).max() < 1e-5:
+        raise CannotJudge("unsuitable_image", "every band shows the same picture; inks differ only between wavelengths")
+
+
+def judge_cube(
+    page: Page, boxes: Sequence[Box] | None, settings: Settings, device: torch.device, windows: bool
+) -> Finding:
+    ink = find_ink_pixels(page, settings.cube, device)
+    ink, word_of, words = _find_words(ink) if boxes is None else _given_words(page, ink, boxes)
+    word_lines = assign_lines(words)
+    line_of = torch.tensor(word_lines, device=device)[word_of]
+    method, records = settings.cube.method, None
+    if method == "adaptive":
+        labels, decision = _judge_adaptive(ink, line_of)
+        if windows:
+            records = sliding.labelled_windows(ink, line_of, labels, settings)
+    else:
+        numbers, dense = line_of.unique(return_inverse=True)
+        lines = sliding.split_lines(ink, dense, settings.window)
+        names = sliding.SCORES_OF[method] if method != "schwarz" or not windows else ("schwarz", "p2p")
+        scores = [sliding.score_windows(ink.spectra[line.pixels], line.ranges, names, settings) for line in lines]
+        labels, counts, decision = cube_paper.judge_windows(ink, lines, scores, method, settings)
+        if windows:
+            each_line = zip(lines, numbers.tolist(), counts, scores, strict=True)
+            records = [window for each in each_line for window in sliding.window_records(ink, *each, settings.window)]
+
+    labels = torch.from_numpy(by_size(labels.cpu().numpy())).to(device)[labels]
+    assert ink.bands is not None
+    return Finding(
+        **vars(decision),
+        regions=_regions(ink, labels, word_of, words, word_lines, split=boxes is None),
+        windows=records,
+        ink_map=ink.paint(labels.to(torch.int8), -1).cpu().numpy(),
+        spectra=np.stack([spectrum_of(ink.spectra[labels == number]) for number in labels.unique()]),
+        bands=ink.bands if page.wavelengths is None else page.wavelengths[ink.bands],
+    )
+
+
+def spectrum_of(spectra: Tensor) -> np.ndarray:
+    """``[2, bands]``: the mean and standard deviation of spectra at unit length."""
+    spread, mean = torch.std_mean(functional.normalize(spectra, dim=1), 0, correction=0)
+    return torch.stack([mean, spread]).cpu().numpy()
+
+
+def _find_words(ink: InkPixels) -> tuple[InkPixels, Tensor, list[Box]]:
+    check_ink(ink)
+    word_of = word_blobs(ink.mask, ink.stroke_width)[ink.y, ink.x].unique(return_inverse=True)[1]
+    return ink, word_of, boxes_of(ink.x, ink.y, word_of)
+
+
+def _given_words(page: Page, ink: InkPixels, boxes: Sequence[Box]) -> tuple[InkPixels, Tensor, list[Box]]:
+    owner = torch.full(ink.shape, -1, dtype=torch.int32, device=ink.x.device)
+    for number, box in enumerate(boxes):
+        page.check_box(box)
+        owner[box.slices] = number
+    word_of = owner[ink.y, ink.x].long()
+    ink = ink.take(word_of >= 0)
+    check_ink(ink)
+    return ink, word_of[word_of >= 0], list(boxes)
+
+
+def _judge_adaptive(ink: InkPixels, line_of: Tensor) -> tuple[Tensor, Decision]:
+    found = group_inks(ink)
+    if found is None:
+        raise CannotJudge("insufficient_ink", "there are too few strokes to tell a second ink from noise")
+    # A few stray pixels do not put an ink into a line.
+    count = len(found.evidence)
+    codes, sizes = (line_of * count + found.labels).unique(return_counts=True)
+    codes = codes[sizes >= max(FEWEST_IN_REGION, ink.stroke_width**2)].cpu().numpy()
+    evidence = found.evidence.clamp(min=1e-9).log10().cpu().numpy()
+    within, between = strongest(evidence, codes % count, codes // count) if len(codes) else (NO_EVIDENCE,) * 2
+    near_miss = float(np.log10(max(found.closest_call, 1e-9)))
+    return found.labels, decide(max(within, near_miss), max(between, near_miss if line_of.any() else NO_EVIDENCE))
+
+
+def _regions(
+    ink: InkPixels, labels: Tensor, word_of: Tensor, words: list[Box], lines: list[int], split: bool
+) -> list[Region]:
+    """A given box gets its commonest ink. A word that was found is split where its ink changes."""
+    count = int(labels.max()) + 1
+    codes = word_of * count + labels
+    sizes = codes.bincount(minlength=len(words) * count).view(len(words), count)
+    parts = boxes_of(ink.x, ink.y, codes)
+    regions = []
+    for word, own in enumerate(sizes.tolist()):
+        inks = [number for number, size in enumerate(own) if size >= FEWEST_IN_REGION]
+        if split and len(inks) > 1:
+            regions += [Region(parts[word * count + number], lines[word], number) for number in inks]
+        else:
+            regions.append(Region(words[word], lines[word], int(np.argmax(own)) if inks else None))
+    return sorted(regions, key=lambda region: (region.line, region.box)) if split else regions

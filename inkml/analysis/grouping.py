@@ -1,0 +1,76 @@
+"""From the evidence on every pair of words to inks, and from inks to a page's verdict."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from inkml.models.pair_model import LN_10
+from inkml.records import NO_EVIDENCE, Judged, verdict_of
+
+START_GROUPS = 24
+REQUIRED = 0.7  # log10 LR that parts two groups on a page of ten words
+PAGE_GROWTH = 1.0
+CORROBORATION = 0.25
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Scores are positive exactly where they support their verdict."""
+
+    verdict: Judged
+    score: float
+    score_between_lines: float
+
+
+def decide(score: float, score_between_lines: float) -> Decision:
+    scores = [round(max(each, NO_EVIDENCE), 4) for each in (score, score_between_lines)]
+    return Decision(verdict_of(*scores), *scores)
+
+
+def strongest(evidence: np.ndarray, groups: np.ndarray, lines: np.ndarray) -> tuple[float, float]:
+    """The largest ``evidence[a, b]`` among groups that meet in a line, and among groups in different lines."""
+    present = np.zeros((len(evidence), lines.max() + 1), int)
+    present[groups, lines] = 1
+    shared, spans, other = present @ present.T, present.sum(1), ~np.eye(len(evidence), dtype=bool)
+    within, between = other & (shared > 0), other & (np.outer(spans, spans) > shared)
+    return float(evidence[within].max(initial=NO_EVIDENCE)), float(evidence[between].max(initial=NO_EVIDENCE))
+
+
+def _evidence(log_lr: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """By how much each two groups differ more than is required, in log10 LR."""
+    member = np.eye(groups.max() + 1)[groups]
+    sizes = member.sum(0)
+    mean = member.T @ log_lr @ member / np.outer(sizes, sizes) / LN_10
+    smaller = np.minimum.outer(sizes, sizes)
+    # Pairs that share a word are far from independent, so more words add only a little. And the longer the
+    # page, the odder its oddest word: an LR over t arises by chance at most once in t.
+    chance = PAGE_GROWTH * math.log10(max(1, len(groups) / 10))
+    return mean * smaller**CORROBORATION - REQUIRED - chance
+
+
+def group_words(log_lr: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, Decision]:
+    """Each word's ink, from ``[words, words]`` natural-log likelihood ratios. The number of inks is not assumed."""
+    from scipy.cluster.hierarchy import fcluster, linkage
+
+    groups = np.arange(len(lines))
+    if len(lines) > START_GROUPS:
+        distances = log_lr[np.triu_indices(len(lines), 1)]
+        groups = fcluster(linkage(distances - distances.min(), "average"), START_GROUPS, "maxclust")
+    near_misses = np.full(2, NO_EVIDENCE)
+    while True:
+        groups = np.unique(groups, return_inverse=True)[1]
+        evidence = _evidence(log_lr, groups)
+        np.fill_diagonal(evidence, np.inf)
+        a, b = np.unravel_index(evidence.argmin(), evidence.shape)
+        if evidence[a, b] > 0:
+            return groups, decide(*np.maximum(near_misses, strongest(evidence, groups, lines)).tolist())
+        merged = np.isin(groups, (a, b))
+        two = np.full((2, 2), evidence[a, b])
+        near_misses = np.maximum(near_misses, strongest(two, (groups[merged] == a).astype(int), lines[merged]))
+        groups[groups == a] = b
+
+
+def by_size(groups: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """For each group, its rank by amount of ink: the main ink is 0."""
+    return (-np.bincount(groups, weights)).argsort(kind="stable").argsort()

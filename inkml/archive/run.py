@@ -1,0 +1,68 @@
+"""``inkml scan``: many documents into one output folder, resuming where an earlier run stopped."""
+
+import hashlib
+import json
+import os
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+
+from tqdm import tqdm
+
+from inkml.archive.cluster import ClusterPool
+from inkml.archive.jobs import Job, Options
+from inkml.archive.pool import MOST_WORKERS, LocalPool, usable_cores
+from inkml.archive.results import read_records
+from inkml.archive.store import Store
+from inkml.io.documents import Document
+from inkml.io.tables import RegionTable, regions_for
+from inkml.report.index import write_index
+
+
+def jobs_for(documents: Iterable[Document], regions: RegionTable | None, options: Options) -> Iterator[Job]:
+    for document in documents:
+        boxes = None if regions is None else regions_for(regions, document)
+        try:
+            stats = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in document.files]
+        except OSError:
+            stats = []  # the worker reports why
+        facts = json.dumps([stats, boxes, document.problem, options.windows, options.reports is not None])
+        key = ascii(os.path.abspath(document.name))  # noqa: PTH100  (links to one file stay separate documents)
+        yield Job(document, boxes, key, hashlib.sha256(facts.encode()).hexdigest(), sum(stat[1] for stat in stats))
+
+
+def scan_archive(
+    jobs: Iterable[Job],
+    options: Options,
+    store: Store,
+    emit: Callable[[str], None],
+    workers: int | None = None,
+    ray: str | None = None,
+    emit_resumed: bool = True,
+) -> Counter[str]:
+    """Score what the store lacks, pass each record to ``emit``, and count this run's verdicts."""
+    count = store.plan(jobs)
+    local_workers = max(1, min(count, workers or min(MOST_WORKERS, usable_cores())))
+    with closing(ClusterPool(options, ray, workers) if ray else LocalPool(options, local_workers)) as pool:
+        store.claim(pool.identity)
+        for line in store.resumed() if emit_resumed else ():
+            emit(line)
+        # A log file gets a line now and then, in place of a live bar.
+        interval = 0.2 if sys.stderr.isatty() else 30
+        scored = pool.score(store.pending(), count)
+        for job, lines in tqdm(scored, total=count, unit="file", mininterval=interval, maxinterval=30, delay=interval):
+            store.add(job, lines)
+            for line in lines:
+                emit(line)
+    store.refresh_copy()
+    if count and options.reports:
+        store.set_index_current(False)
+    return store.verdicts()
+
+
+def refresh_index(store: Store) -> None:
+    index = store.folder / "index.html"
+    if not (store.index_is_current and index.exists()):
+        write_index(read_records(store.results), index)
+        store.set_index_current(True)

@@ -1,0 +1,151 @@
+"""What each command does, and prints."""
+
+import csv
+import json
+import sys
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import get_args
+
+import yaml
+from tqdm import tqdm
+
+from inkml.io.documents import blaming, find_documents
+from inkml.io.tables import read_regions
+from inkml.records import InputError, Judged, Unjudged
+from inkml.settings import Settings, SettingsError, validated
+
+REPORT_FOLDER = Path("inkml-results")
+
+
+def parse_settings(assignments: list[str]) -> Settings:
+    values = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise SettingsError(f"--set {assignment}: expected KEY=VALUE")
+        try:
+            values[key.strip()] = yaml.safe_load(f"[{text}]" if "," in text and "[" not in text else text)
+        except yaml.YAMLError:
+            raise SettingsError(f"--set {assignment}: cannot read the value") from None
+    return validated(Settings, values)
+
+
+def _inputs(options: Namespace) -> Iterator[str | Path]:
+    yield from options.inputs
+    if listing := options.files_from:
+        with blaming(listing), listing.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
+            yield from (listing.parent / name for line in stream if (name := line.strip().strip('"')))
+
+
+def scan(options: Namespace) -> int:
+    from inkml.archive.jobs import TIMEOUT, Options
+    from inkml.archive.run import jobs_for, refresh_index, scan_archive
+    from inkml.archive.store import Store
+
+    if not options.inputs and not options.files_from:
+        raise SettingsError("scan needs an INPUT or --files-from")
+    out, settings = options.out or (REPORT_FOLDER if options.report else None), parse_settings(options.set)
+    reports = out if options.report else None
+    scoring = Options(options.model, settings, options.device, options.windows, reports, options.timeout or TIMEOUT, Path.cwd())
+    regions = read_regions(options.regions) if options.regions else None
+    documents = find_documents(_inputs(options), settings.kind, skip=out)
+
+    def emit(line: str) -> None:
+        record = json.loads(line)
+        if options.json:
+            print(line, flush=True)
+        if record["verdict"] == "error":
+            tqdm.write(f"inkml: {_printable(record['reason'])}", sys.stderr)
+        elif not options.json and out is None:
+            detail = record["reason"] or f"score {record['score']:+.2f}"
+            tqdm.write(_printable(f"{record['path']}{_page(record)}: {record['verdict']} ({detail})"))
+
+    with TemporaryDirectory() as scratch, Store(out or Path(scratch)) as store:
+        jobs = jobs_for(documents, regions, scoring)
+        verdicts = scan_archive(jobs, scoring, store, emit, options.workers, options.ray, emit_resumed=options.json)
+        if out:
+            refresh_index(store)
+    if out or verdicts.total() > 1:
+        print(_summary(verdicts) + (f"\nOpen {out / 'index.html'}" if out else ""), file=sys.stderr)
+    return int(verdicts["error"] > 0)
+
+
+def _page(record: dict) -> str:
+    return f", page {record['page']}" if record["page"] > 1 else ""
+
+
+def _printable(text: str) -> str:
+    """File names may hold line breaks and terminal escapes."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def _summary(verdicts: Counter[str]) -> str:
+    def listed(names: tuple[str, ...]) -> str:
+        return ", ".join(f"{verdicts[name]} {name}" for name in names)
+
+    unjudged = sum(verdicts[name] for name in get_args(Unjudged))
+    warning = f"\nNOT JUDGED: {unjudged} ({listed(get_args(Unjudged))}). These pages are not clean." if unjudged else ""
+    return f"{verdicts.total()} pages: {listed(get_args(Judged))}.{warning}"
+
+
+def compare(options: Namespace) -> int:
+    from inkml.analysis import api
+    from inkml.records import Comparison
+
+    settings = parse_settings(options.set)
+    try:
+        found = api.compare(options.a, options.b, options.model, settings, options.device, options.mask_a, options.mask_b)
+    except InputError as error:
+        if options.json:
+            print(Comparison("error", reason=str(error)).to_json())
+        raise
+    details = [found.reason] if found.log10_lr is None else [f"log10 LR {found.log10_lr:+.2f}"]
+    print(found.to_json() if options.json else f"{found.verdict} ({details[0]})")
+    if options.spectra:
+        if found.spectra is None or found.bands is None:
+            raise InputError(f"{options.spectra}: not written, since only cubes that were judged have spectra")
+        with options.spectra.open("w", newline="") as stream:
+            rows = zip(found.bands, *found.spectra.reshape(4, -1), strict=True)
+            csv.writer(stream).writerows([("band", "mean_a", "deviation_a", "mean_b", "deviation_b"), *rows])
+    return 0
+
+
+def calibrate(options: Namespace) -> int:
+    from inkml.archive import budget
+
+    summary = budget.calibrate(options.results, options.alert_rate, options.labels)
+    if options.json:
+        print(json.dumps(summary))
+        return 0
+    print(f"Threshold {summary['threshold']} flags {summary['alerts']} of {summary['judged']} judged pages.")
+    if summary["not_judged"]:
+        print(f"NOT JUDGED: {summary['not_judged']} more pages need another kind of review.")
+    for each in summary.get("budgets", []):
+        print(f"  alert rate {each['alert_rate']:<6} {each['alerts']:>7} alerts   recall {each['recall']:.1%}")
+    print(f"Wrote calibrated.jsonl and calibrated.html. For new scans: --set threshold={summary['threshold']}")
+    return 0
+
+
+def export(options: Namespace) -> int:
+    from inkml.archive import results
+
+    if options.target.exists() and not options.force:
+        raise SettingsError(f"{options.target}: exists already; choose another name, or pass --force")
+    results.export(options.results, options.target, options.regions)
+    return 0
+
+
+def demo(options: Namespace) -> int:
+    from inkml.cli.main import main
+    from inkml.data.samples import write_samples
+
+    samples, results = options.out / "samples", options.out / "results"
+    print(f"Writing simulated samples to {samples}", file=sys.stderr)
+    write_samples(samples)
+    (results / "results.jsonl").unlink(missing_ok=True)  # the demo's own, perhaps from another release
+    (results / "state.sqlite").unlink(missing_ok=True)
+    return main(["scan", str(samples), "--out", str(results), "--report", "--windows"])

@@ -1,0 +1,121 @@
+"""Generated printed forms: everything on a page that is not handwriting."""
+
+from functools import cache
+from importlib.metadata import distribution
+
+import cv2
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+# Matplotlib ships these.
+FONTS = """DejaVuSans DejaVuSans-Bold DejaVuSans-Oblique DejaVuSansMono DejaVuSansMono-Bold DejaVuSerif DejaVuSerif-Bold
+DejaVuSerif-Italic STIXGeneral STIXGeneralBol STIXGeneralItalic cmr10 cmss10 cmtt10 cmtt10 cmb10""".split()  # noqa: SIM905
+LETTERS = "eeeeetttaaaooiinnsshrrdlcumwfgypbvkjxqz"
+
+
+@cache
+def font(name: str, size: int) -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(str(distribution("matplotlib").locate_file(f"matplotlib/mpl-data/fonts/ttf/{name}.ttf")), size)
+
+
+class Form:
+    """Drawn at about 300 dpi. ``light`` is ``[H, W, 3]``: the share of the light that comes back."""
+
+    def __init__(self, height: int, width: int, rng: np.random.Generator) -> None:
+        self.height, self.width, self.rng = height, width, rng
+        self.light = np.ones((height, width, 3), np.float32)
+
+    def _between(self, low: float, high: float) -> int:
+        return round(np.exp(self.rng.uniform(np.log(low), np.log(high))))
+
+    def _place(self) -> tuple[int, int]:
+        return int(self.rng.integers(-100, self.width - 50)), int(self.rng.integers(-20, self.height - 20))
+
+    def _words(self, count: int) -> str:
+        words = ["".join(self.rng.choice(list(LETTERS), self.rng.integers(1, 10))) for _ in range(count)]
+        style = self.rng.random()
+        if style < 0.2:
+            words = [f"{self.rng.integers(10 ** len(word))}{self.rng.choice(list('  ,.-/:'))}" for word in words]
+        return " ".join(words).upper() if style > 0.7 else " ".join(words).title() if style > 0.5 else " ".join(words)
+
+    def _print(self, layer: Image.Image, strength: float, colourful: float, worn: bool = False) -> None:
+        ink = np.asarray(layer, np.float32) / 255
+        if worn:  # a typewriter's ribbon, a rubber stamp or a photocopy
+            grain = cv2.GaussianBlur(self.rng.standard_normal(ink.shape, np.float32), (0, 0), self.rng.uniform(0.8, 3))
+            ink = (cv2.GaussianBlur(ink, (0, 0), self.rng.uniform(0.6, 1.8)) * (1.2 + 0.35 * grain / grain.std())).clip(0, 1)
+        colour = self.rng.permutation([1, self.rng.uniform(0.3, 1), self.rng.uniform(0.1, 0.5)])
+        colour = colour if self.rng.random() < colourful else np.ones(3)
+        self.light *= 1 - ink[..., None] * (strength * colour).astype(np.float32)
+
+    def _layer(self) -> tuple[Image.Image, ImageDraw.ImageDraw]:
+        layer = Image.new("L", (self.width, self.height))
+        return layer, ImageDraw.Draw(layer)
+
+    def text(self) -> None:
+        layer, draw = self._layer()
+        for _ in range(2):
+            size, (x, y) = self._between(16, 110), self._place()
+            face = font(str(self.rng.choice(FONTS)), size)
+            for line in range(self._between(1, 300 / size + 1)):
+                draw.text((x, y + line * size * 1.4), self._words(self._between(1, 9)), 255, face)
+        self._print(layer, self.rng.uniform(0.4, 1), 0.25, self.rng.random() < 0.4)
+
+    def rules(self) -> None:
+        layer, draw = self._layer()
+        (x, y), pitch, thickness, style = self._place(), self._between(45, 130), self._between(1, 5), self.rng.random()
+        rows = range(y % pitch, self.height, pitch) if style < 0.4 else range(y, y + pitch * self._between(1, 3) + 1, pitch)
+        left, right = (0, self.width) if style < 0.4 else (x, x + self._between(150, 900))
+        dash = self._between(6, 30) if self.rng.random() < 0.25 else self.width
+        for row in rows:
+            for start in range(left, right, dash):
+                draw.line((start, row, min(right, start + dash * (0.5 if dash < 40 else 1)), row), 255, thickness)
+        if style < 0.15 or style > 0.6:  # squared paper, or boxes
+            for column in range(left, right + 1, pitch if style < 0.85 else right - left):
+                draw.line((column, rows[0], column, rows[-1]), 255, thickness)
+        self._print(layer, self.rng.uniform(0.15, 0.6) if style < 0.4 else self.rng.uniform(0.5, 1), 0.8 if style < 0.4 else 0.1)
+
+    def pattern(self) -> None:
+        """Guilloche waves or a field of repeated text."""
+        layer, draw = self._layer()
+        pitch, x = self._between(10, 50), np.arange(0, self.width, 4)
+        if self.rng.random() < 0.5:
+            height, length, turn = self._between(8, 90), self._between(10, 90), self.rng.uniform(0, 1)
+            for number, row in enumerate(range(-height, self.height + height, pitch)):
+                draw.line(np.stack([x, row + height * np.sin(x / length + turn * number)], 1).ravel().tolist(), 255, 2)
+        else:
+            face, text = font(FONTS[1], pitch), f"{self._words(2)} " * 30
+            for row in range(0, self.height, pitch + 3):
+                draw.text((-row % 97 - 97, row), text[:200], 255, face)
+        self._print(layer.point(lambda v: 255 - v) if self.rng.random() < 0.3 else layer, self.rng.uniform(0.1, 0.4), 0.9)
+
+    def stamp(self) -> None:
+        layer, draw = self._layer()
+        (x, y), radius = self._place(), self._between(70, 200)
+        outline = draw.ellipse if self.rng.random() < 0.6 else draw.rectangle
+        for size in (radius, radius * self.rng.uniform(0.6, 0.95)):
+            outline((x - size, y - size, x + size, y + size), outline=255, width=self._between(2, 7))
+        face = font(str(self.rng.choice(FONTS)), radius // 4)
+        draw.multiline_text((x, y), "\n".join(self._words(1).upper() for _ in range(3)), 255, face, "mm", align="center")
+        self._print(layer.rotate(self.rng.uniform(-40, 40), center=(x, y)), self.rng.uniform(0.3, 0.9), 0.7, worn=True)
+
+    def emblem(self) -> None:
+        """A logo, a punched hole or a bar code."""
+        layer, draw = self._layer()
+        (x, y), size = self._place(), self._between(25, 200)
+        if (style := self.rng.random()) < 0.3:
+            for left in np.cumsum(self.rng.integers(5, 16, 30)) + x:
+                draw.line((left, y, left, y + size), 255, self._between(2, 8))
+        elif style < 0.6:
+            draw.ellipse((x, y, x + size, y + size), int(self.rng.integers(256)), 255, self._between(2, 14))
+        else:
+            corners = (self.rng.uniform(0, size, (self._between(3, 6), 2)) + np.array([x, y])).ravel().tolist()
+            draw.polygon(corners, 255 * (style > 0.7), 255, self._between(6, 16))
+        self._print(layer, self.rng.uniform(0.5, 1), 0.5)
+
+
+def random_form(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    form = Form(height, width, rng)
+    for draw, mean in ((form.pattern, 0.3), (form.rules, 1.3), (form.text, 2.2), (form.stamp, 0.5), (form.emblem, 1.0)):
+        for _ in range(min(rng.poisson(mean), round(2 * mean + 0.5))):
+            draw()
+    return form.light

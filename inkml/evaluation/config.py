@@ -1,0 +1,41 @@
+"""The settings of an evaluation, on top of those of training."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt, field_validator
+
+from inkml.data.degrade import DEGRADATIONS
+from inkml.settings import Group, Knn, Sliding
+from inkml.training.config import TrainConfig
+
+
+class Checks(Group):
+    degradations: tuple[str, ...] = ()
+    development_folds: tuple[str, ...] = ()  # the folds that a model was designed on, reported apart
+
+    @field_validator("degradations")
+    @classmethod
+    def _known(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := set(names) - DEGRADATIONS.keys():
+            raise ValueError(f"no degradation {min(unknown)}; there are {', '.join(DEGRADATIONS)}")
+        return names
+
+
+class Cubes(Group):
+    sources: tuple[Literal["real", "cheques", "simulated", "masks", "notes"], ...] = ("real", "cheques", "simulated")
+    real: str | None = None  # a MATLAB file that holds a cube and its labels
+    masks: str | None = None  # CSV: cube, mask
+    notes: str | None = None  # CSV: cube, pen, writer
+    seed: int = Field(1, ge=0)  # of the simulated inks; the default method was designed on seed 0
+    writers: int = Field(7, ge=2)
+    search_stride: PositiveInt = 12
+    search_cubes: PositiveInt = 3
+    most_bands: PositiveInt = 6
+    knn: Knn = Knn()
+    window: Sliding = Sliding()
+
+
+class RunConfig(TrainConfig):
+    protocol: Literal["pairs", "dansena2017", "luo2015"] = "pairs"
+    checks: Checks = Checks()
+    cubes: Cubes = Cubes()

@@ -1,0 +1,71 @@
+"""Does a pair model survive another capture, and does it see ink or handwriting?"""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+
+from inkml.data.degrade import DEGRADATIONS
+from inkml.data.descriptions import describe_view
+from inkml.data.splits import Fold
+from inkml.data.word_set import WordSet
+from inkml.evaluation import metrics
+from inkml.evaluation.pairs import score_folds
+from inkml.ink import capture
+from inkml.ink.word import Word
+from inkml.io.images import jpeg_step
+from inkml.models.pair_model import PairModel
+from inkml.records import CannotJudge
+
+MOST_WORDS = 400
+
+
+def robustness(words: WordSet, folds: Sequence[Fold], models: Sequence[PairModel], names: Sequence[str]) -> dict:
+    """Accuracy on degraded test words, with no refusal; and the share of documents that a scan would refuse."""
+    results = {}
+    for name in names:
+        scored = score_folds(words, folds, models, degradation=name)
+        groups = [words.groups[at] for at in np.unique(words.pair_group[scored.rows])]
+        refused = [_is_refused([DEGRADATIONS[name](words.crops[at]) for at in group], name) for group in groups]
+        results[name] = {**metrics.mean_with_interval(scored.right, scored.units), "refused": float(np.mean(refused))}
+    return results
+
+
+def _is_refused(crops: list[np.ndarray], name: str) -> bool:
+    try:
+        capture.check_colour(np.concatenate([crop[::2, ::2].reshape(-1, 3) for crop in crops]))
+        if name.startswith("jpeg"):
+            Image.new("RGB", (8, 8)).save(encoded := io.BytesIO(), "JPEG", quality=int(name[4:]))
+            capture.check_compression(jpeg_step(Image.open(encoded)))
+        capture.check_resolution(float(np.median([Word.of(crop).stroke_width for crop in crops])))
+    except CannotJudge:
+        return True
+    return False
+
+
+def ink_over_handwriting(words: WordSet, folds: Sequence[Fold], models: Sequence[PairModel]) -> dict | None:
+    """Across documents on one paper, with held-out pens: AUC of other pen, same writer over same pen, other writer.
+
+    A model that compared handwriting would score near 0.
+    """
+    if (words.writer == "").any() or not words.pens_are_global:
+        return None
+    described = describe_view(words, type(models[0]), 0)
+    scores, labels, names = [], [], []
+    for fold, model in zip(folds, models, strict=True):
+        own = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(words.pen, fold.held_out)))[:MOST_WORDS]
+        pairs = own[np.transpose(np.triu_indices(len(own), 1))]
+        pen, writer, paper, document = (
+            np.not_equal(*each[pairs].T) for each in (words.pen, words.writer, words.paper, words.document)
+        )
+        chosen = document & ~paper & (pen != writer)
+        scores.append(model(described, torch.from_numpy(pairs[chosen])).cpu().numpy())
+        labels.append(pen[chosen])
+        names.append(np.repeat(fold.name, chosen.sum()))
+    score, other_pen = np.concatenate(scores), np.concatenate(labels)
+    if len(set(other_pen)) < 2:
+        return None
+    found = metrics.pair_metrics(score, score, other_pen, np.concatenate(names))
+    return {"auc": found["auc"], "interval": found["intervals"]["auc"], "pairs": len(score)}

@@ -1,0 +1,60 @@
+"""Scoring the folds of a pair model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from inkml.data.descriptions import describe_pairs
+from inkml.data.splits import Fold
+from inkml.data.word_set import WordSet
+from inkml.evaluation import metrics
+from inkml.models.pair_model import PairModel
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Pooled over folds, one entry for each time that a pair was scored."""
+
+    words: WordSet
+    rows: np.ndarray
+    fold: np.ndarray
+    scores: np.ndarray
+    bounded: np.ndarray
+
+    @property
+    def different(self) -> np.ndarray:
+        return self.words.different[self.rows]
+
+    @property
+    def right(self) -> np.ndarray:
+        return (self.scores > 0) == self.different
+
+    @property
+    def units(self) -> np.ndarray:
+        """What is resampled for intervals: the document."""
+        return self.words.document[self.words.pairs[self.rows, 0]]
+
+    def where(self, chosen: np.ndarray) -> "Scored":
+        return Scored(self.words, self.rows[chosen], self.fold[chosen], self.scores[chosen], self.bounded[chosen])
+
+    def summary(self) -> dict:
+        ordered_pairs = 2 * len(np.unique(self.rows))
+        return {**metrics.pair_metrics(self.scores, self.bounded, self.different, self.units), "pairs": ordered_pairs}
+
+
+def score_folds(
+    words: WordSet,
+    folds: Sequence[Fold],
+    models: Sequence[PairModel],
+    part: Literal["validation", "test"] = "test",
+    degradation: str | None = None,
+) -> Scored:
+    described, pairs = describe_pairs(words, type(models[0]), degradation)
+    rows = [getattr(fold, part) for fold in folds]
+    scores = [model(described, pairs[own]).cpu() for model, own in zip(models, rows, strict=True)]
+    bounded = [model.bounded(own) for model, own in zip(models, scores, strict=True)]
+    names = np.repeat([fold.name for fold in folds], [len(own) for own in rows])
+    return Scored(words, np.concatenate(rows), names, torch.cat(scores).numpy(), torch.cat(bounded).numpy())

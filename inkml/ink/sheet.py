@@ -1,0 +1,81 @@
+"""A whole page with its paper, light and surroundings taken away."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from inkml.ink.filters import blur, dilate, erode, resize
+from inkml.ink.lines import mask_stroke_width
+from inkml.ink.strokes import luma
+
+THICKEST, THINNEST = 4.0, 1.25  # stroke widths, in pixels, that the finder was trained around
+SMALL_PAGE = 1200
+DESK_CONTRAST = 0.5
+
+
+@dataclass(frozen=True)
+class FlatPage:
+    absorption: Tensor  # [3, H / shrink, W / shrink], 0 off the sheet
+    shrink: int
+
+
+def paper_of(rgb: Tensor) -> Tensor:
+    """The paper at a quarter of the size: a closing, which removes strokes and keeps the sheet's edges."""
+    cells = functional.avg_pool2d(dilate(rgb, 1), 4, ceil_mode=True)
+    return blur(erode(dilate(cells, 2), 2), 0.7)
+
+
+def absorption_of(rgb: Tensor, paper: Tensor | None = None) -> Tensor:
+    paper = paper_of(rgb) if paper is None else paper
+    return (1 - rgb / resize(paper, *rgb.shape[1:]).clamp_(min=8)).clamp_(min=-0.2)
+
+
+def marks_of(darkness: Tensor, floor: float = 0.15) -> Tensor:
+    """Every stroke, printed or written, down to 40% of its depth."""
+    peak = dilate(darkness, 2)
+    return (darkness > 0.4 * peak) & (peak > floor)
+
+
+def find_sheet(paper: Tensor) -> Tensor:
+    """``[h, w]``: all of a scan, or in a photo the bright sheet on a darker desk."""
+    whiteness = paper.amin(0).clamp(0, 255).byte().cpu().numpy()
+    bright = cv2.threshold(whiteness, 0, 1, cv2.THRESH_OTSU)[1] > 0
+    rim = np.concatenate([bright[0], bright[-1], bright[:, 0], bright[:, -1]])
+    if not bright.any() or rim.mean() > 0.5 or np.median(whiteness[~bright]) > DESK_CONTRAST * np.median(whiteness[bright]):
+        return torch.ones_like(paper[0], dtype=torch.bool)
+    # Shadow on the sheet is still far whiter than the desk.
+    level = np.sqrt((np.median(whiteness[~bright]) + 1.0) * np.median(whiteness[bright]))
+    outlines = cv2.findContours((whiteness > level).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
+    areas = [cv2.contourArea(outline) for outline in outlines]
+    large = [outline for outline, area in zip(outlines, areas, strict=True) if area >= 0.15 * max(areas)]
+    sheet = cv2.fillConvexPoly(np.zeros_like(whiteness), cv2.convexHull(np.concatenate(large)), 1)
+    return erode(torch.from_numpy(sheet > 0).to(paper.device), 2)
+
+
+def _flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
+    height, width = (max(1, side // shrink) for side in rgb.shape[:2])
+    small = cv2.resize(rgb[: height * shrink, : width * shrink], (width, height), interpolation=cv2.INTER_AREA)
+    pixels = torch.from_numpy(small).to(device).permute(2, 0, 1).contiguous().float()
+    paper = paper_of(pixels)
+    absorption, sheet = absorption_of(pixels, paper), find_sheet(paper)
+    if not sheet.all():
+        absorption *= resize(sheet[None].float(), height, width) > 0.99
+    return FlatPage(absorption, shrink)
+
+
+def flatten(rgb: np.ndarray, device: torch.device) -> FlatPage:
+    """Shrink ``[H, W, 3]`` until its strokes are about two pixels wide. A file's dpi tag plays no part."""
+    page = _flatten_at(rgb, 2 if max(rgb.shape) > SMALL_PAGE else 1, device)
+    for _ in range(3):
+        width = mask_stroke_width(marks_of(luma(page.absorption), 0.3))
+        if width > THICKEST:
+            page = _flatten_at(rgb, 2 * page.shrink, device)
+        elif 0 < width < THINNEST and page.shrink == 2:
+            return _flatten_at(rgb, 1, device)
+        else:
+            break
+    return page

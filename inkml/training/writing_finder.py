@@ -1,0 +1,52 @@
+"""Training the handwriting finder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
+from torch import Tensor
+from torch.nn import functional
+
+from inkml import __version__
+from inkml.data.finder_tiles import Tiles
+from inkml.data.labelled_pages import LabelledPage
+from inkml.models.writing_finder import WritingFinder, save_finder
+from inkml.training.config import FinderRecipe, TrainConfig
+from inkml.training.loop import one_cycle, run_lightning
+
+
+class FinderTraining(pl.LightningModule):
+    def __init__(self, tiles: Tiles, recipe: FinderRecipe, seed: int) -> None:
+        super().__init__()
+        with torch.random.fork_rng([]):
+            torch.manual_seed(seed)
+            self.finder = WritingFinder().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.tiles, self.recipe, self.seed = tiles, recipe, seed
+
+    def training_step(self, batch: Any) -> Tensor:
+        rng = np.random.default_rng([self.seed, self.global_step, self.global_rank])
+        tiles, labels = (each.to(self.device) for each in self.tiles.draw(self.recipe.tiles_per_step, rng))
+        # Only marks are ever asked about, so bare paper counts for little.
+        weights = ((tiles.mean(1) - 0.08) * 4).clamp(0.01, 1) * ((labels - 0.5).abs() > 0.4)
+        losses = functional.binary_cross_entropy_with_logits(self.finder(tiles).float(), labels.round(), weights, reduction="sum")
+        loss = losses / weights.sum().clamp(min=1)
+        if self.logger and self.global_step % 10 == 0:
+            self.logger.log_metrics({"train/loss": loss.item()}, self.global_step)
+        return loss
+
+    def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
+        return one_cycle(self.finder, self.recipe.learning_rate, self.recipe.weight_decay, self.recipe.steps)
+
+
+def fit_finder(pages: Sequence[LabelledPage], config: TrainConfig, folder: Path, name: str = "finder") -> Path:
+    """Train on ``pages`` unless ``folder`` has the result already, and return the weights file."""
+    path = folder / f"{name}.safetensors"
+    if not path.exists():
+        module = FinderTraining(Tiles(pages), config.finder, config.seed)
+        run_lightning(module, config, folder, name, config.finder.steps, clip=2.0)
+        save_finder(module.finder, path, {"inkml": __version__, "seed": config.seed, "pages": len(pages), **config.finder.model_dump()})
+    return path
