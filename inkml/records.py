@@ -49,7 +49,12 @@ class Box(NamedTuple):
     def grown(self, margin: int, shape: tuple[int, ...], rows: int | None = None) -> "Box":
         """With ``margin`` more columns each side, and as many ``rows``, inside a page of that shape."""
         rows = margin if rows is None else rows
-        return Box(max(0, self.x0 - margin), max(0, self.y0 - rows), min(shape[1], self.x1 + margin), min(shape[0], self.y1 + rows))
+        return Box(
+            max(0, self.x0 - margin),
+            max(0, self.y0 - rows),
+            min(shape[1], self.x1 + margin),
+            min(shape[0], self.y1 + rows),
+        )
 
     @property
     def slices(self) -> tuple[slice, slice]:

@@ -40,11 +40,11 @@ class Sliding(Group):
 class Thresholds(Group):
     """For Luo et al.'s methods only. Set on the one real cube, so other inks will need others."""
 
-    schwarz: PositiveFloat = 1e-4
-    p2p: PositiveFloat = 0.05
-    lof: PositiveFloat = 3.0
-    cof: PositiveFloat = 3.0
-    inflo: PositiveFloat = 3.0
+    schwarz: PositiveFloat = 6.2e-5
+    p2p: PositiveFloat = 0.058
+    lof: PositiveFloat = 2.1
+    cof: PositiveFloat = 1.3
+    inflo: PositiveFloat = 2.4
 
 
 class Cube(Group):
@@ -54,12 +54,16 @@ class Cube(Group):
     wavelengths: tuple[float, float] | None = None
     saturation: PositiveFloat | None = None
     variable: str | None = None
+    white: str | None = None  # reference cubes
+    dark: str | None = None
+    marks: Literal["handwriting", "all"] = "handwriting"
     sauvola_k: PositiveFloat = 0.15
 
 
 class Settings(Group):
     kind: Literal["auto", "scan", "cube"] = "auto"
     threshold: float = 0.0  # the score above which a page is `mixed_line`
+    finder: str = "default"  # or a weights file
     knn: Knn = Knn()
     window: Sliding = Sliding()
     cube: Cube = Cube()

@@ -7,6 +7,9 @@ from hypothesis import settings
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 def pytest_addoption(parser):
@@ -42,3 +45,38 @@ def uwa(real_data):
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
     os.environ["INKML_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory):
+    """The demo's simulated files."""
+    from inkml.data.samples import write_samples
+
+    folder = tmp_path_factory.mktemp("samples")
+    write_samples(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def inks():
+    from inkml.data.optics import ink_set
+
+    return ink_set(0)
+
+
+@pytest.fixture(scope="session")
+def simulated_words():
+    from inkml.data.simulated import simulated_words
+
+    return simulated_words(20, 0)
+
+
+@pytest.fixture
+def run(capfd):
+    """Run the command in this process, and give its exit status, stdout and stderr."""
+    from inkml.cli import main
+
+    def run(*arguments):
+        return main([str(each) for each in arguments]), *capfd.readouterr()
+
+    return run

@@ -91,7 +91,9 @@ def scan_many(
 
 def _sample(source: Source | tuple[Source, Sequence[int]], mask: Source | None, name: str, scanner: Scanner) -> Sample:
     source, box = (source[0], _box(source[1])) if isinstance(source, tuple) else (source, None)
-    labels = None if mask is None else read_mask(Path(mask)) if isinstance(mask, str | os.PathLike) else np.asarray(mask)
+    labels = (
+        None if mask is None else read_mask(Path(mask)) if isinstance(mask, str | os.PathLike) else np.asarray(mask)
+    )
     if not isinstance(source, str | os.PathLike):
         return Sample(name, _page_of(source, scanner), box, labels)
     path = os.fspath(source)

@@ -11,6 +11,7 @@ from inkml.analysis.cube_inks import gap_between
 from inkml.analysis.cubes import check_ink, spectrum_of
 from inkml.analysis.scanner import Scanner
 from inkml.ink.spectra import InkPixels, find_ink_pixels
+from inkml.ink.word import Word
 from inkml.io.documents import blaming
 from inkml.io.page import Page
 from inkml.models.ink_encoder import mean_colour
@@ -42,7 +43,9 @@ def compare_samples(a: Sample, b: Sample, scanner: Scanner) -> Comparison:
             if sample.mask is not None and not sample.page.is_cube:
                 raise InputError("a mask applies to a cube; give a scan a box")
             if sample.mask is not None and sample.mask.shape != sample.page.pixels.shape[:2]:
-                raise InputError(f"the mask is {list(sample.mask.shape)}, but the cube is {list(sample.page.pixels.shape[:2])}")
+                raise InputError(
+                    f"the mask is {list(sample.mask.shape)}, but the cube is {list(sample.page.pixels.shape[:2])}"
+                )
     if a.page.is_cube != b.page.is_cube:
         raise InputError(f"{a.name} and {b.name}: one is a scan and the other a cube")
     try:
@@ -60,8 +63,10 @@ def _decide(score: float, log10_lr: float | None = None, reason: str | None = No
 
 def _compare_scans(a: Sample, b: Sample, scanner: Scanner) -> Comparison:
     model = scanner.model
-    words = [scans.cut_words(each.page, [each.extent], scanner.device)[0] for each in (a, b)]
-    scans.check_capture([a.page, b.page], words)
+    words = [Word.of(each.page.rgb(each.extent), scanner.device) for each in (a, b)]
+    scans.check_page(a.page)
+    scans.check_page(b.page)
+    scans.check_words(words)
     # A fixed order makes the answer the same to the last digit either way round.
     words.sort(key=lambda word: (word.rgb.shape, float(word.rgb.sum())))
     described, pairs = model.describe_pairs(words, torch.tensor([[0, 1]]))
@@ -89,7 +94,7 @@ def _ink_of(sample: Sample, scanner: Scanner) -> InkPixels:
     height, width, _ = page.pixels.shape
     around = box.grown(48, (height, width))
     with blaming(sample.name):
-        ink = find_ink_pixels(page.crop(around), scanner.settings.cube, scanner.device)
+        ink = find_ink_pixels(scanner.referenced(page).crop(around), scanner.settings.cube, scanner.device)
     chosen = np.zeros((height, width), bool)
     chosen[box.slices] = True if sample.mask is None else sample.mask[box.slices] > 0
     ink = ink.take(torch.from_numpy(chosen[around.slices]).to(scanner.device)[ink.y, ink.x])

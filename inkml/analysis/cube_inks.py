@@ -25,7 +25,7 @@ SMALLEST_INK = 2  # cells
 FEWEST_CELLS = 12
 START_GROUPS = 16
 ROUNDS = 3
-UNSEEN_DRIFT = 1.0
+UNSEEN_DRIFT = 1.55  # the two ends of the real cube's left ink need 1.52
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,10 @@ class CellCloud:
         centre = member @ self.means / count[:, None]
         offset = self.means - centre[groups]
         # Cells vary most where their pixels do, and each ink has its own such directions.
-        within = torch.tensordot(member, self.scatters, 1) / (member @ (self.sizes - 1.0).double()).clamp(min=1)[:, None, None]
+        within = (
+            torch.tensordot(member, self.scatters, 1)
+            / (member @ (self.sizes - 1.0).double()).clamp(min=1)[:, None, None]
+        )
         scatter = (member[:, None] * offset.T) @ offset + PRIOR_CELLS * (self.local + WITHIN_SHARE * within)
         weight = (count - 1 + PRIOR_CELLS)[:, None, None]
         step = centre[:, None] - centre

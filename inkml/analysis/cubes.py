@@ -1,6 +1,7 @@
 """A cube to a finding."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,10 +10,12 @@ from torch.nn import functional
 
 from inkml.analysis import cube_paper, sliding
 from inkml.analysis.cube_inks import group_inks
+from inkml.analysis.finding import handwriting_mask
 from inkml.analysis.grouping import Decision, by_size, decide, strongest
 from inkml.ink.lines import assign_lines, boxes_of, word_blobs
 from inkml.ink.spectra import InkPixels, find_ink_pixels
 from inkml.io.page import Page
+from inkml.models.writing_finder import WritingFinder
 from inkml.records import NO_EVIDENCE, Box, CannotJudge, Finding, Region
 from inkml.settings import Settings
 
@@ -22,15 +25,24 @@ FEWEST_IN_REGION = 12
 
 def check_ink(ink: InkPixels) -> None:
     if len(ink) < FEWEST_PIXELS:
-        raise CannotJudge("insufficient_ink", f"found {len(ink)} unsaturated ink pixels; at least {FEWEST_PIXELS} are needed")
+        raise CannotJudge(
+            "insufficient_ink", f"found {len(ink)} unsaturated ink pixels; at least {FEWEST_PIXELS} are needed"
+        )
     if ink.spectra.shape[1] < 2 or functional.normalize(ink.spectra, dim=1).std(0).max() < 1e-5:
         raise CannotJudge("unsuitable_image", "every band shows the same picture; inks differ only between wavelengths")
 
 
 def judge_cube(
-    page: Page, boxes: Sequence[Box] | None, settings: Settings, device: torch.device, windows: bool
+    page: Page,
+    boxes: Sequence[Box] | None,
+    finder: WritingFinder,
+    settings: Settings,
+    device: torch.device,
+    windows: bool,
 ) -> Finding:
-    ink = find_ink_pixels(page, settings.cube, device)
+    searches = boxes is None and settings.cube.marks == "handwriting"
+    handwriting = partial(handwriting_mask, page, finder, device) if searches else None
+    ink = find_ink_pixels(page, settings.cube, device, handwriting=handwriting)
     ink, word_of, words = _find_words(ink) if boxes is None else _given_words(page, ink, boxes)
     word_lines = assign_lines(words)
     line_of = torch.tensor(word_lines, device=device)[word_of]

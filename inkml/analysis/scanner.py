@@ -1,20 +1,23 @@
 """Pages to results, with one model and one set of settings."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 
 from inkml import __version__
 from inkml.analysis import scans, sliding
 from inkml.analysis.cubes import judge_cube
 from inkml.ink.spectra import InkPixels
-from inkml.io.documents import Document, PathLike
+from inkml.io.documents import Document, PathLike, open_document
 from inkml.io.page import Page
 from inkml.models.pair_model import PairModel
 from inkml.models.weights import cached_model, fingerprint
+from inkml.models.writing_finder import finder_path, load_finder
 from inkml.ops.devices import resolve_device
 from inkml.records import Box, CannotJudge, Finding, InputError, PageResult, Window, verdict_of
 from inkml.settings import Settings, validated
@@ -47,6 +50,18 @@ class Scanner:
         self.settings, self.device = validated(Settings, settings), resolve_device(device)
         self.windows, self.pictures = windows, pictures
         self.model = model.to(self.device) if isinstance(model, PairModel) else cached_model(model, self.device)
+        self.finder = load_finder(self.settings.finder, self.device)
+        self.references = {
+            name: open_document(path) for name in ("white", "dark") if (path := getattr(self.settings.cube, name))
+        }
+
+    @cached_property
+    def _reference_pixels(self) -> dict[str, np.ndarray]:
+        as_cube = self.settings.model_copy(update={"kind": "cube"})
+        return {name: document.read(as_cube).pixels for name, document in self.references.items()}
+
+    def referenced(self, cube: Page) -> Page:
+        return cube.with_references(**self._reference_pixels)
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -55,6 +70,8 @@ class Scanner:
             "inkml": __version__,
             "architecture": self.model.architecture,
             "weights": fingerprint(self.model),
+            "finder": hashlib.sha256(finder_path(self.settings.finder).read_bytes()).hexdigest(),
+            **{name: document.sha256() for name, document in self.references.items()},
             "settings": self.settings.model_dump(mode="json"),
         }
 
@@ -80,15 +97,23 @@ class Scanner:
         """One result a task; the words of all the scans go through the model together."""
         with torch.autocast(self.device.type, enabled=False):
             started = [self._start(task) for task in tasks]
-            evidence = iter(scans.weigh_pairs([each for each in started if isinstance(each, scans.Writing)], self.model))
+            evidence = iter(
+                scans.weigh_pairs([each for each in started if isinstance(each, scans.Writing)], self.model)
+            )
             findings = [
-                each if isinstance(each, Finding) else self._finish(task, each, scans.judge_writing(each, next(evidence)))
+                each
+                if isinstance(each, Finding)
+                else self._finish(task, each, scans.judge_writing(each, next(evidence)))
                 for task, each in zip(tasks, started, strict=True)
             ]
         return [self.result(task, finding) for task, finding in zip(tasks, findings, strict=True)]
 
     def result(self, task: Task, finding: Finding) -> PageResult:
-        picture = task.page.picture() if self.pictures and isinstance(task.page, Page) and finding.verdict != "error" else None
+        picture = (
+            task.page.picture()
+            if self.pictures and isinstance(task.page, Page) and finding.verdict != "error"
+            else None
+        )
         if finding.score is not None and finding.score_between_lines is not None:
             verdict = verdict_of(finding.score, finding.score_between_lines, self.settings.threshold)
             finding = replace(finding, verdict=verdict)
@@ -104,10 +129,10 @@ class Scanner:
             if boxes is not None and not boxes:
                 raise CannotJudge("insufficient_ink", "the regions list no box on this page")
             if page.is_cube:
-                return judge_cube(page, boxes, self.settings, self.device, self.windows)
+                return judge_cube(self.referenced(page), boxes, self.finder, self.settings, self.device, self.windows)
             if boxes is None:
-                raise InputError("a colour scan needs its word boxes; give them with --regions")
-            return scans.describe_writing(page, boxes, scans.cut_words(page, boxes, self.device), self.model)
+                return scans.found_writing(page, self.finder, self.model)
+            return scans.given_writing(page, boxes, self.model)
         except CannotJudge as reason:
             return Finding(reason.verdict, reason=str(reason))
         except InputError as error:

@@ -7,12 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inkml.analysis.finding import find_words, split_where_ink_changes
 from inkml.analysis.grouping import by_size, group_words
 from inkml.ink import capture
-from inkml.ink.lines import assign_lines
+from inkml.ink.lines import lines_of_boxes
 from inkml.ink.word import Word
 from inkml.io.page import Page
 from inkml.models.pair_model import LN_10, Descriptions, PairModel
+from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box, CannotJudge, Finding, InputError, Region
 
 MAX_REGIONS = 3000
@@ -30,11 +32,13 @@ class Writing:
     pairs: Tensor
 
 
-def check_capture(pages: Sequence[Page], words: Sequence[Word]) -> np.ndarray:
-    """Which words hold enough ink. Raises `CannotJudge` if fewer than two do, or the capture is too poor."""
-    for page in pages:
-        capture.check_colour(page.sample())
-        capture.check_compression(page.jpeg_step)
+def check_page(page: Page) -> None:
+    capture.check_colour(page.sample())
+    capture.check_compression(page.jpeg_step)
+
+
+def check_words(words: Sequence[Word]) -> np.ndarray:
+    """Which words hold enough ink. Raises `CannotJudge` if fewer than two do, or their strokes are too thin."""
     inked = [word for word in words if word.ink_pixels >= capture.MIN_INK_PIXELS / 4]
     if len(inked) >= 2:
         capture.check_resolution(float(np.median([word.stroke_width for word in inked])))
@@ -44,19 +48,32 @@ def check_capture(pages: Sequence[Page], words: Sequence[Word]) -> np.ndarray:
     return judged
 
 
-def cut_words(page: Page, boxes: Sequence[Box], device: torch.device) -> list[Word]:
-    if len(boxes) > MAX_REGIONS:
-        raise InputError(f"{len(boxes)} regions is past the limit of {MAX_REGIONS} a page")
-    return [Word.of(page.rgb(box), device) for box in boxes]
+def _check_count(count: int) -> None:
+    if count > MAX_REGIONS:
+        raise InputError(f"{count} regions is past the limit of {MAX_REGIONS} a page")
 
 
-def describe_writing(
-    page: Page, boxes: Sequence[Box], words: Sequence[Word], model: PairModel, lines: Sequence[int] | None = None
-) -> Writing:
-    judged = check_capture([page], words)
+def given_writing(page: Page, boxes: Sequence[Box], model: PairModel) -> Writing:
+    _check_count(len(boxes))
+    words = [Word.of(page.rgb(box), model.device) for box in boxes]
+    check_page(page)
+    return _describe(boxes, lines_of_boxes(boxes), words, model)
+
+
+def found_writing(page: Page, finder: WritingFinder, model: PairModel) -> Writing:
+    found = find_words(page, finder, model.device)
+    if not found:
+        raise CannotJudge("insufficient_ink", "no handwriting was found; if there is some, mark it with --regions")
+    _check_count(len(found))
+    check_page(page)
+    found = split_where_ink_changes(found, model)
+    return _describe([each.box for each in found], [each.line for each in found], [each.word for each in found], model)
+
+
+def _describe(boxes: Sequence[Box], lines: Sequence[int], words: Sequence[Word], model: PairModel) -> Writing:
+    judged = check_words(words)
     pairs = torch.triu_indices(len(judged), len(judged), 1).T
-    described = model.describe_pairs([words[at] for at in judged], pairs)
-    return Writing(boxes, np.array(assign_lines(boxes) if lines is None else lines), words, judged, *described)
+    return Writing(boxes, np.array(lines), words, judged, *model.describe_pairs([words[at] for at in judged], pairs))
 
 
 def weigh_pairs(pages: Sequence[Writing], model: PairModel) -> list[np.ndarray]:

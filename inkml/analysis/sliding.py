@@ -73,7 +73,9 @@ def window_records(
 ) -> list[Window]:
     top, bottom = int(ink.y[line.pixels].min()), int(ink.y[line.pixels].max()) + 1
     left, starts, stops = line.ranges
-    rows = zip(left.tolist(), (stops - starts).tolist(), inks.tolist(), *(s.tolist() for s in scores.values()), strict=True)
+    rows = zip(
+        left.tolist(), (stops - starts).tolist(), inks.tolist(), *(s.tolist() for s in scores.values()), strict=True
+    )
     return [
         Window(
             Box(x, top, min(x + window.width, ink.shape[1]), bottom),

@@ -28,7 +28,7 @@ def threshold_for(scores: np.ndarray, rate: float) -> float:
 
 
 def calibrate(results: Path, rate: float, labels: Path | None = None) -> dict:
-    """Write ``calibrated.jsonl``, ``calibrated.html`` and ``calibration.json`` beside the results, which stay as they are."""
+    """Write ``calibrated.jsonl``, ``calibrated.html`` and ``calibration.json``. The results stay as they are."""
     if not 0 < rate < 1:
         raise SettingsError(f"--alert-rate must lie between 0 and 1, got {rate}")
     results = results_file(results)
@@ -40,7 +40,9 @@ def calibrate(results: Path, rate: float, labels: Path | None = None) -> dict:
     if len(models) > 1:
         raise InputError(f"{results}: mixes results of {len(models)} models or settings, whose scores do not compare")
     if len(scores) * rate < 1 - 1e-9:
-        raise InputError(f"{results}: {len(scores)} judged pages are too few; a rate of {rate} needs {math.ceil(1 / rate)}")
+        raise InputError(
+            f"{results}: {len(scores)} judged pages are too few; a rate of {rate} needs {math.ceil(1 / rate)}"
+        )
 
     threshold = threshold_for(scores, rate)
     summary = {
@@ -94,6 +96,11 @@ def _altered_scores(labels: Path, pages: list[tuple[str, int, float | None]]) ->
 def _recall(altered: np.ndarray, scores: np.ndarray, rates: list[float]) -> list[dict]:
     thresholds = {rate: threshold_for(scores, rate) for rate in rates}
     return [
-        {"alert_rate": rate, "threshold": limit, "alerts": int((scores > limit).sum()), "recall": float((altered > limit).mean())}
+        {
+            "alert_rate": rate,
+            "threshold": limit,
+            "alerts": int((scores > limit).sum()),
+            "recall": float((altered > limit).mean()),
+        }
         for rate, limit in thresholds.items()
     ]

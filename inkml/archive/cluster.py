@@ -54,7 +54,9 @@ class ClusterPool:
         self.gpus = 0 if options.device == "cpu" else int(sum(node.get("GPU", 0) for node in nodes))
         if not nodes or (options.device.startswith("cuda") and not self.gpus):
             raise SettingsError(f"--ray {address}: the cluster has no node for device {options.device}")
-        shares = [node["CPU"] / node["GPU"] for node in nodes if node.get("GPU")] if self.gpus else [n["CPU"] for n in nodes]
+        shares = (
+            [node["CPU"] / node["GPU"] for node in nodes if node.get("GPU")] if self.gpus else [n["CPU"] for n in nodes]
+        )
         self.cores = cores or max(1, min(MOST_WORKERS, int(min(shares))))
         self.actors = self.gpus or int(sum(node["CPU"] // self.cores for node in nodes))
         if not self.actors:

@@ -52,7 +52,9 @@ class LocalPool:
         suspects: deque[Job] = deque()
         running: dict[Future, list[Job]] = {}
         while True:
-            while len(running) < 2 * self.workers and (batch := [suspects.popleft()] if suspects else list(islice(waiting, size))):
+            while len(running) < 2 * self.workers and (
+                batch := [suspects.popleft()] if suspects else list(islice(waiting, size))
+            ):
                 # The jobs of a batch that is merely slow get their full time when they are tried alone.
                 timeout = self.options.timeout * (1 + max(job.size for job in batch) / BYTES_PER_TIMEOUT)
                 running[self.pool.schedule(worker.score, (self.options, batch), timeout=timeout)] = batch

@@ -74,10 +74,14 @@ def _write_parquet(records: Iterator[dict], path: Path) -> None:
     text, number, whole = pa.string(), pa.float64(), pa.int32()
     region = pa.struct({"box": pa.list_(whole), "line": whole, "ink": whole})
     types = (text, whole, text, number, number, text, text)
-    schema = pa.schema({**dict(zip(COLUMNS, types, strict=True)), "regions": pa.list_(region), "model": text, "schema": whole})
+    schema = pa.schema(
+        {**dict(zip(COLUMNS, types, strict=True)), "regions": pa.list_(region), "model": text, "schema": whole}
+    )
     with parquet.ParquetWriter(path, schema) as writer:
         while rows := list(islice(records, 10_000)):
             for row in rows:
                 row["model"] = json.dumps(row.get("model"))
-                row |= {name: row[name].encode(errors="replace").decode() for name in ("path", "reason") if row.get(name)}
+                row |= {
+                    name: row[name].encode(errors="replace").decode() for name in ("path", "reason") if row.get(name)
+                }
             writer.write_table(pa.Table.from_pylist(rows, schema))

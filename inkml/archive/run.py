@@ -24,7 +24,10 @@ def jobs_for(documents: Iterable[Document], regions: RegionTable | None, options
     for document in documents:
         boxes = None if regions is None else regions_for(regions, document)
         try:
-            stats = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in document.files]
+            stats = [
+                (file.name, (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+                for file in document.files
+            ]
         except OSError:
             stats = []  # the worker reports why
         facts = json.dumps([stats, boxes, document.problem, options.windows, options.reports is not None])

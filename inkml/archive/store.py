@@ -39,9 +39,13 @@ class Store:
                 raise SettingsError(f"{self.folder}: another run is writing to this folder") from None
             state = self.folder / "state.sqlite"
             if self.results.exists() and self.results.stat().st_size and not state.exists():
-                raise SettingsError(f"{self.results}: has no state.sqlite beside it to resume from; choose another --out")
+                raise SettingsError(
+                    f"{self.results}: has no state.sqlite beside it to resume from; choose another --out"
+                )
             self.database = stack.enter_context(closing(sqlite3.connect(state)))
-            self.database.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;")
+            self.database.executescript(
+                "PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;"
+            )
             self.database.executescript(TABLES)
             if self._fact("format", FORMAT) > FORMAT:
                 raise SettingsError(f"{self.folder}: was written by a newer inkml")
@@ -62,7 +66,9 @@ class Store:
         """Refuse to mix results of two models or two sets of settings."""
         earlier = self._fact("identity") if self.database.execute("SELECT 1 FROM documents").fetchone() else identity
         if changed := [name for name in identity if identity[name] != earlier.get(name)]:
-            raise SettingsError(f"{self.folder}: holds results made with other {' and '.join(changed)}; choose another --out")
+            raise SettingsError(
+                f"{self.folder}: holds results made with other {' and '.join(changed)}; choose another --out"
+            )
         with self.database:
             self._set("format", FORMAT)
             self._set("identity", identity)
@@ -74,7 +80,9 @@ class Store:
         with self.database:
             for job in jobs:
                 done = self.database.execute(known, (job.key, job.signature)).fetchone()
-                self.database.execute("INSERT OR IGNORE INTO wanted VALUES (?, ?)", (job.key, None if done else pickle.dumps(job)))
+                self.database.execute(
+                    "INSERT OR IGNORE INTO wanted VALUES (?, ?)", (job.key, None if done else pickle.dumps(job))
+                )
         return self.database.execute("SELECT count(job) FROM wanted").fetchone()[0]
 
     def pending(self) -> Iterator[Job]:
@@ -94,7 +102,9 @@ class Store:
         earlier = self.database.execute("SELECT records FROM documents WHERE key = ?", (job.key,)).fetchone()
         is_news = earlier != (text,)
         with self.database:
-            self.database.execute("REPLACE INTO documents VALUES (?, ?, ?, ?)", (job.key, job.signature, verdicts, text))
+            self.database.execute(
+                "REPLACE INTO documents VALUES (?, ?, ?, ?)", (job.key, job.signature, verdicts, text)
+            )
             if is_news:
                 self._set("index is current", False)
                 size = self._fact("copy size")

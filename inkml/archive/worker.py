@@ -15,7 +15,6 @@ from inkml.records import InputError, PageResult
 
 if TYPE_CHECKING:
     from inkml.analysis.scanner import Scanner, Task
-    from inkml.report.document import Report
 
 BATCH_PAGES = 8
 BATCH_VALUES = 40_000_000
@@ -53,7 +52,7 @@ def identity(options: Options) -> dict[str, Any]:
 def score(options: Options, jobs: Sequence[Job]) -> list[list[str]]:
     """Each job's records. Pages are judged in batches that cross documents."""
     scanner, lines = _scanner(options), [[] for _ in jobs]  # type: ignore[var-annotated]
-    reports: dict[int, Report] = {}
+    reports = {}
     for batch in _batches(scanner, jobs):
         for (number, _), result in zip(batch, judge_or_split(scanner, [task for _, task in batch]), strict=True):
             lines[number].append(result.to_json())

@@ -50,7 +50,9 @@ def scan(options: Namespace) -> int:
         raise SettingsError("scan needs an INPUT or --files-from")
     out, settings = options.out or (REPORT_FOLDER if options.report else None), parse_settings(options.set)
     reports = out if options.report else None
-    scoring = Options(options.model, settings, options.device, options.windows, reports, options.timeout or TIMEOUT, Path.cwd())
+    scoring = Options(
+        options.model, settings, options.device, options.windows, reports, options.timeout or TIMEOUT, Path.cwd()
+    )
     regions = read_regions(options.regions) if options.regions else None
     documents = find_documents(_inputs(options), settings.kind, skip=out)
 
@@ -98,7 +100,9 @@ def compare(options: Namespace) -> int:
 
     settings = parse_settings(options.set)
     try:
-        found = api.compare(options.a, options.b, options.model, settings, options.device, options.mask_a, options.mask_b)
+        found = api.compare(
+            options.a, options.b, options.model, settings, options.device, options.mask_a, options.mask_b
+        )
     except InputError as error:
         if options.json:
             print(Comparison("error", reason=str(error)).to_json())

@@ -7,7 +7,10 @@ from pathlib import Path
 
 from inkml import __version__
 
-HYDRA_COMMANDS = {"train": "fit a model and export its weights", "evaluate": "cross-validate a model, or run an experiment"}
+HYDRA_COMMANDS = {
+    "train": "fit a model and export its weights",
+    "evaluate": "cross-validate a model, or run an experiment",
+}
 
 
 def _positive(text: str) -> int:
@@ -23,9 +26,13 @@ def build_parser() -> argparse.ArgumentParser:
 
     scoring = argparse.ArgumentParser(add_help=False)
     scoring.add_argument("--json", action="store_true", help="print one JSON record a line")
-    scoring.add_argument("--model", default="default", metavar="NAME_OR_FILE", help="default, paper_mlp or a weights file")
+    scoring.add_argument(
+        "--model", default="default", metavar="NAME_OR_FILE", help="default, paper_mlp or a weights file"
+    )
     scoring.add_argument("--device", default="auto", metavar="D", help="auto, cpu, cuda, cuda:N or mps")
-    scoring.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, such as cube.method=p2p")
+    scoring.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="a setting, such as cube.method=p2p"
+    )
 
     scan = commands.add_parser("scan", parents=[scoring], help="judge each page of files and folders")
     scan.add_argument("inputs", nargs="*", metavar="INPUT", help="files, folders or quoted globs")
@@ -41,7 +48,9 @@ def build_parser() -> argparse.ArgumentParser:
     compare = commands.add_parser("compare", parents=[scoring], help="compare the ink of two pieces of writing")
     for name in "ab":
         compare.add_argument(name, metavar=name.upper(), help="a crop, or FILE:x0,y0,x1,y1")
-        compare.add_argument(f"--mask-{name}", type=Path, metavar="FILE", help="for a cube: not zero on the pixels to use")
+        compare.add_argument(
+            f"--mask-{name}", type=Path, metavar="FILE", help="for a cube: not zero on the pixels to use"
+        )
     compare.add_argument("--spectra", type=Path, metavar="CSV", help="for cubes: export both mean spectra")
 
     calibrate = commands.add_parser("calibrate", help="choose a threshold that fits a review budget")
@@ -84,7 +93,9 @@ def main(arguments: list[str] | None = None) -> int:
     except BrokenPipeError:
         return 141
     except (OSError, sqlite3.Error) as error:
-        print(f"inkml: cannot write the output: {error}. The same command resumes once that is mended.", file=sys.stderr)
+        print(
+            f"inkml: cannot write the output: {error}. The same command resumes once that is mended.", file=sys.stderr
+        )
         return 1
     except KeyboardInterrupt:
         print("inkml: interrupted. With --out, the same command resumes.", file=sys.stderr)

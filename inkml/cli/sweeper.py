@@ -42,7 +42,9 @@ class RankingSweeper(Sweeper):
     # Hydra loads plugins only from this namespace.
     __module__ = "hydra_plugins.inkml"
 
-    def __init__(self, metric: str, params: dict[str, str], trials: int | None = None, batch: int = 1, seed: int = 0) -> None:
+    def __init__(
+        self, metric: str, params: dict[str, str], trials: int | None = None, batch: int = 1, seed: int = 0
+    ) -> None:
         self.metric, self.params, self.trials, self.batch, self.seed = metric, params, trials, batch, seed
         self.done: list[Trial] = []
 
@@ -57,7 +59,11 @@ class RankingSweeper(Sweeper):
         parser = OverridesParser.create(self.hydra_context.config_loader)
         given = parser.parse_overrides([*(f"{key}={value}" for key, value in self.params.items()), *arguments])
         overrides = list({each.get_key_element(): each for each in given}.values())
-        fixed = [f"{each.get_key_element()}={each.get_value_element_as_str()}" for each in overrides if not each.is_sweep_override()]
+        fixed = [
+            f"{each.get_key_element()}={each.get_value_element_as_str()}"
+            for each in overrides
+            if not each.is_sweep_override()
+        ]
         swept = [each for each in overrides if each.is_sweep_override()]
         folder = Path(self.config.hydra.sweep.dir)
         folder.mkdir(parents=True, exist_ok=True)
@@ -83,9 +89,15 @@ class RankingSweeper(Sweeper):
         for each in swept:
             value: Any = each.value()
             if each.is_discrete_sweep():
-                space[each.get_key_element()] = optuna.distributions.CategoricalDistribution(list(each.sweep_string_iterator()))
+                space[each.get_key_element()] = optuna.distributions.CategoricalDistribution(
+                    list(each.sweep_string_iterator())
+                )
             else:
-                kind = optuna.distributions.IntDistribution if isinstance(value.start, int) else optuna.distributions.FloatDistribution
+                kind = (
+                    optuna.distributions.IntDistribution
+                    if isinstance(value.start, int)
+                    else optuna.distributions.FloatDistribution
+                )
                 space[each.get_key_element()] = kind(value.start, value.end, log="log" in value.tags)
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.seed, constant_liar=self.batch > 1))
         while len(self.done) < count:
@@ -120,7 +132,10 @@ class RankingSweeper(Sweeper):
                 "rank": "-" if math.isinf(self._cost(trial)) else rank,
                 "trial": trial.number,
                 "settings": " ".join(trial.overrides),
-                **{f"validation {name}": "-" if (value := trial.validation.get(name)) is None else round(value, 4) for name in SIGNS},
+                **{
+                    f"validation {name}": "-" if (value := trial.validation.get(name)) is None else round(value, 4)
+                    for name in SIGNS
+                },
                 "problem": trial.problem or ("no validation pairs" if math.isinf(self._cost(trial)) else ""),
             }
             for rank, trial in enumerate(sorted(self.done, key=self._cost), 1)

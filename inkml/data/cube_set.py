@@ -65,7 +65,10 @@ def load_cube_table(path: Path) -> list[LabelledCube]:
     """A CSV with ``cube,mask``, and optionally ``pair`` and ``group``."""
     return [
         read_labelled(
-            row.path("cube"), row.path("mask"), row.cells.get("pair") or "all", row.cells.get("group") or row.cells["cube"]
+            row.path("cube"),
+            row.path("mask"),
+            row.cells.get("pair") or "all",
+            row.cells.get("group") or row.cells["cube"],
         )
         for row in read_table(path, ("cube", "mask"))
     ]

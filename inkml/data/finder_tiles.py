@@ -53,7 +53,9 @@ def _real_page(page: LabelledPage) -> tuple[np.ndarray, list[np.ndarray]]:
         strokes = Word.of(rgb[word.box.slices]).strokes
         labels[word.box.slices][dilate(strokes.mask, 5).numpy()] = IGNORED
         labels[word.box.slices][dilate(strokes.mask, 1).numpy()] = 255
-        words.append(_as_bytes((strokes.absorption * (dilate(strokes.mask, 2) & strokes.clear)).permute(1, 2, 0).numpy()))
+        words.append(
+            _as_bytes((strokes.absorption * (dilate(strokes.mask, 2) & strokes.clear)).permute(1, 2, 0).numpy())
+        )
     flat = _flat(rgb)
     return np.dstack([flat, cv2.resize(labels, flat.shape[1::-1], interpolation=cv2.INTER_NEAREST)]), words
 
@@ -76,7 +78,9 @@ class Tiles:
         real = [_real_page(page) for page in pages]
         rng = np.random.default_rng(0)
         self.pages, self.forms = [page for page, _ in real], cached_forms()
-        self.words = [word for _, words in real for word in words] + [_generated_word(rng) for _ in range(GENERATED_WORDS)]
+        self.words = [word for _, words in real for word in words] + [
+            _generated_word(rng) for _ in range(GENERATED_WORDS)
+        ]
         # Rare papers are drawn more often than their share.
         counts = np.array([sum(other.paper == page.paper for other in pages) for page in pages]) ** -0.7
         self.odds = counts / counts.sum()
@@ -116,7 +120,9 @@ class Tiles:
         size = 0.5 * scale * np.exp(rng.uniform(-0.35, 0.35))
         word = _view(cv2.blur(word, (2, 2)), size, angle + rng.normal(0, 6), rng, spill=0.4 * TILE)
         if rng.random() < 0.6:
-            colour = rng.permutation([1, rng.uniform(0.3, 1), rng.uniform(0.1, 0.7)]) if rng.random() < 0.5 else np.ones(3)
+            colour = (
+                rng.permutation([1, rng.uniform(0.3, 1), rng.uniform(0.1, 0.7)]) if rng.random() < 0.5 else np.ones(3)
+            )
             word = _deepest(word)[..., None] * (colour * rng.uniform(0.7, 1.15)).astype(np.float32)
         return word.clip(0, 1)
 

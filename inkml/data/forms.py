@@ -15,7 +15,9 @@ LETTERS = "eeeeetttaaaooiinnsshrrdlcumwfgypbvkjxqz"
 
 @cache
 def font(name: str, size: int) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(str(distribution("matplotlib").locate_file(f"matplotlib/mpl-data/fonts/ttf/{name}.ttf")), size)
+    return ImageFont.truetype(
+        str(distribution("matplotlib").locate_file(f"matplotlib/mpl-data/fonts/ttf/{name}.ttf")), size
+    )
 
 
 class Form:
@@ -42,7 +44,9 @@ class Form:
         ink = np.asarray(layer, np.float32) / 255
         if worn:  # a typewriter's ribbon, a rubber stamp or a photocopy
             grain = cv2.GaussianBlur(self.rng.standard_normal(ink.shape, np.float32), (0, 0), self.rng.uniform(0.8, 3))
-            ink = (cv2.GaussianBlur(ink, (0, 0), self.rng.uniform(0.6, 1.8)) * (1.2 + 0.35 * grain / grain.std())).clip(0, 1)
+            ink = (cv2.GaussianBlur(ink, (0, 0), self.rng.uniform(0.6, 1.8)) * (1.2 + 0.35 * grain / grain.std())).clip(
+                0, 1
+            )
         colour = self.rng.permutation([1, self.rng.uniform(0.3, 1), self.rng.uniform(0.1, 0.5)])
         colour = colour if self.rng.random() < colourful else np.ones(3)
         self.light *= 1 - ink[..., None] * (strength * colour).astype(np.float32)
@@ -63,7 +67,11 @@ class Form:
     def rules(self) -> None:
         layer, draw = self._layer()
         (x, y), pitch, thickness, style = self._place(), self._between(45, 130), self._between(1, 5), self.rng.random()
-        rows = range(y % pitch, self.height, pitch) if style < 0.4 else range(y, y + pitch * self._between(1, 3) + 1, pitch)
+        rows = (
+            range(y % pitch, self.height, pitch)
+            if style < 0.4
+            else range(y, y + pitch * self._between(1, 3) + 1, pitch)
+        )
         left, right = (0, self.width) if style < 0.4 else (x, x + self._between(150, 900))
         dash = self._between(6, 30) if self.rng.random() < 0.25 else self.width
         for row in rows:
@@ -72,7 +80,9 @@ class Form:
         if style < 0.15 or style > 0.6:  # squared paper, or boxes
             for column in range(left, right + 1, pitch if style < 0.85 else right - left):
                 draw.line((column, rows[0], column, rows[-1]), 255, thickness)
-        self._print(layer, self.rng.uniform(0.15, 0.6) if style < 0.4 else self.rng.uniform(0.5, 1), 0.8 if style < 0.4 else 0.1)
+        self._print(
+            layer, self.rng.uniform(0.15, 0.6) if style < 0.4 else self.rng.uniform(0.5, 1), 0.8 if style < 0.4 else 0.1
+        )
 
     def pattern(self) -> None:
         """Guilloche waves or a field of repeated text."""
@@ -86,7 +96,9 @@ class Form:
             face, text = font(FONTS[1], pitch), f"{self._words(2)} " * 30
             for row in range(0, self.height, pitch + 3):
                 draw.text((-row % 97 - 97, row), text[:200], 255, face)
-        self._print(layer.point(lambda v: 255 - v) if self.rng.random() < 0.3 else layer, self.rng.uniform(0.1, 0.4), 0.9)
+        self._print(
+            layer.point(lambda v: 255 - v) if self.rng.random() < 0.3 else layer, self.rng.uniform(0.1, 0.4), 0.9
+        )
 
     def stamp(self) -> None:
         layer, draw = self._layer()
@@ -95,7 +107,9 @@ class Form:
         for size in (radius, radius * self.rng.uniform(0.6, 0.95)):
             outline((x - size, y - size, x + size, y + size), outline=255, width=self._between(2, 7))
         face = font(str(self.rng.choice(FONTS)), radius // 4)
-        draw.multiline_text((x, y), "\n".join(self._words(1).upper() for _ in range(3)), 255, face, "mm", align="center")
+        draw.multiline_text(
+            (x, y), "\n".join(self._words(1).upper() for _ in range(3)), 255, face, "mm", align="center"
+        )
         self._print(layer.rotate(self.rng.uniform(-40, 40), center=(x, y)), self.rng.uniform(0.3, 0.9), 0.7, worn=True)
 
     def emblem(self) -> None:

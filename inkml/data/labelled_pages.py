@@ -67,7 +67,9 @@ def labelled_pages(rows: Sequence[tuple[Path, Row]], other_table: Path | None) -
     ]
 
 
-def keep_only(rgb: np.ndarray, page: LabelledPage, kept: Sequence[LabelledWord], rng: np.random.Generator) -> np.ndarray:
+def keep_only(
+    rgb: np.ndarray, page: LabelledPage, kept: Sequence[LabelledWord], rng: np.random.Generator
+) -> np.ndarray:
     """Paint the fields' other handwriting over with the paper around it."""
     spared, painted = np.zeros(rgb.shape[:2], bool), rgb.copy()
     for word in kept:
@@ -88,7 +90,9 @@ def derived_pages(page: LabelledPage, rng: np.random.Generator) -> dict[str, lis
         added = [
             word
             for word in page.words
-            if word.role == "added" and ("digit" in word.field) == digits and any(o.field == word.field for o in original)
+            if word.role == "added"
+            and ("digit" in word.field) == digits
+            and any(o.field == word.field for o in original)
         ]
         if added and len(original) > 1:
             addition = added[rng.integers(len(added))]

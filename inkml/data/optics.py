@@ -93,7 +93,7 @@ class Sheet:
         deviation = 0.0036 * noise * (1 + 1.2 * _band(wavelengths, 400, 25) + 0.5 * _band(wavelengths, 720, 30))
         return (cube + deviation * self.rng.standard_normal(cube.shape, np.float32)).clip(0.001).astype(np.float32)
 
-    def scan(self, paper: tuple[float, float, float] = (0.93, 0.9, 0.8)) -> np.ndarray:
+    def scan(self, paper: tuple[float, float, float] | np.ndarray = (0.93, 0.9, 0.8)) -> np.ndarray:
         """``[H, W, 3]`` uint8. ``paper`` is its linear reflectance, or an array of it that holds print."""
         sensors = np.stack([_band(WAVELENGTHS, peak, SENSOR_WIDTH) for peak in SENSOR_PEAKS], 1)
         linear = np.ones((*self.cover.shape, 3), np.float32)

@@ -38,22 +38,26 @@ class Written(NamedTuple):
 
 
 def write_page(
-    lines: Sequence[Sequence[Phrase]], scale: Scale, rng: np.random.Generator, width: int | None = None
+    lines: Sequence[Sequence[Phrase]],
+    scale: Scale,
+    rng: np.random.Generator,
+    width: int | None = None,
+    origin: tuple[int, int] | None = None,
 ) -> tuple[Sheet, list[Written]]:
     """A sheet just large enough for ``lines``, or ``width`` wide, and its words."""
     margin, pitch = round(4 * scale.unit), round(14 * scale.unit)
-    placed = []
+    (left, top), placed = origin or (margin, margin), []
     for number, phrases in enumerate(lines):
-        x = margin
+        x = left
         for phrase in phrases:
             for text in phrase.text.split():
                 writer, nib = Writer.numbered(phrase.writer), scale.nib * phrase.ink.nib
                 cover, thickness = write_word(text, writer, scale.unit, nib, rng)
-                y = margin + number * pitch + round(rng.uniform(-0.4, 0.4) * scale.unit)
+                y = top + number * pitch + round(rng.uniform(-0.4, 0.4) * scale.unit)
                 placed.append((cover, thickness, x, y, number, phrase._replace(text=text)))
                 x += cover.shape[1] + round(rng.uniform(2, 3.5) * scale.unit)
     width = width or margin + max(x + cover.shape[1] for cover, _, x, *_ in placed)
-    sheet, words = Sheet(2 * margin + len(lines) * pitch, width, rng), []
+    sheet, words = Sheet(top + margin + len(lines) * pitch, width, rng), []
     for cover, thickness, x, y, number, phrase in placed:
         if x < width:
             sheet.put(cover, thickness, x, y, phrase.ink)

@@ -39,7 +39,9 @@ class WordSet:
     ) -> "WordSet":
         if not pens_are_global:
             pen = [f"{page}/{name}" for page, name in zip(document, pen, strict=True)]
-        labels = [np.array([""] * len(crops) if each is None else each, str) for each in (pen, document, writer, paper)]
+        labels = [
+            np.array([""] * len(crops) if each is None else list(each), str) for each in (pen, document, writer, paper)
+        ]
         if any(len(each) != len(crops) for each in labels):
             raise ValueError(f"expected {len(crops)} labels of each kind, got {[len(each) for each in labels]}")
         return cls(crops, labels[0], labels[1], labels[2], labels[3], pens_are_global)

@@ -35,7 +35,12 @@ class Cubes(Group):
     window: Sliding = Sliding()
 
 
+class Pages(Group):
+    other: str | None = None  # CSV of handwriting outside the word boxes; by default other_handwriting.csv, if present
+
+
 class RunConfig(TrainConfig):
-    protocol: Literal["pairs", "dansena2017", "luo2015"] = "pairs"
+    protocol: Literal["pairs", "dansena2017", "luo2015", "pages", "finder"] = "pairs"
     checks: Checks = Checks()
     cubes: Cubes = Cubes()
+    pages: Pages = Pages()

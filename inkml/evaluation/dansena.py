@@ -44,7 +44,11 @@ def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
         **unknown["unseen_pens"].summary(),
         "validation": known["unseen_pens"].summary(),
         **{
-            kind: {"known": known[kind].summary(), "unknown": unknown[kind].summary(), "gorai": baseline[kind].summary()}
+            kind: {
+                "known": known[kind].summary(),
+                "unknown": unknown[kind].summary(),
+                "gorai": baseline[kind].summary(),
+            }
             for kind in SPLITS
         },
     }
@@ -55,7 +59,9 @@ def _pooled(scored: Scored) -> str:
 
 
 def _table_1(known: dict[str, Scored], unknown: dict[str, Scored]) -> list[dict[str, str]]:
-    columns = {f"{kind} {name}": part[kind] for kind in SPLITS for name, part in (("known", known), ("unknown", unknown))}
+    columns = {
+        f"{kind} {name}": part[kind] for kind in SPLITS for name, part in (("known", known), ("unknown", unknown))
+    }
 
     def row(name: str, published: tuple[str, str], cells: dict[str, str]) -> dict[str, str]:
         return {"pens left out": name, "paper known": published[0], "paper unknown": published[1], **cells}
@@ -68,7 +74,10 @@ def _table_1(known: dict[str, Scored], unknown: dict[str, Scored]) -> list[dict[
         )
         for name in dict.fromkeys(unknown[SPLITS[0]].fold.tolist())
     ]
-    return [*rows, row("all pairs", ("94.60", "93.50"), {column: _pooled(scored) for column, scored in columns.items()})]
+    return [
+        *rows,
+        row("all pairs", ("94.60", "93.50"), {column: _pooled(scored) for column, scored in columns.items()}),
+    ]
 
 
 def _table_2(methods: dict[str, dict[str, Scored]]) -> list[dict[str, str]]:
@@ -88,9 +97,13 @@ def _table_2(methods: dict[str, dict[str, Scored]]) -> list[dict[str, str]]:
 def _draw(unknown: dict[str, Scored], path: Path) -> None:
     names = list(dict.fromkeys(unknown[SPLITS[0]].fold.tolist()))
     with figure(path, size=(11, 3.6)) as axes:
-        axes.plot(names, [float(PUBLISHED_TABLE_1.get(name, ("nan",) * 2)[1]) for name in names], "k_", label="published")
+        axes.plot(
+            names, [float(PUBLISHED_TABLE_1.get(name, ("nan",) * 2)[1]) for name in names], "k_", label="published"
+        )
         for (kind, scored), colour in zip(unknown.items(), INK_COLOURS, strict=False):
-            axes.plot(names, [100 * scored.right[scored.fold == name].mean() for name in names], "o", color=colour, label=kind)
+            axes.plot(
+                names, [100 * scored.right[scored.fold == name].mean() for name in names], "o", color=colour, label=kind
+            )
         axes.tick_params("x", labelrotation=90)
         axes.set(xlabel="pens left out", ylabel="unknown-pen accuracy, %")
         axes.legend(ncols=3, loc="lower left")

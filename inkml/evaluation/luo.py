@@ -153,7 +153,11 @@ def evaluate(config: RunConfig, sources: list[Source], folder: Path) -> dict:
             "pairs": {pair: _by_method([each for each in outcomes if each.pair == pair]) for pair in pairs},
             "shares": {
                 str(share): _by_method(
-                    [each for cube in cubes for each in _outcomes(Case(cube, config.cubes, device), rules_for(cube), share)]
+                    [
+                        each
+                        for cube in cubes
+                        for each in _outcomes(Case(cube, config.cubes, device), rules_for(cube), share)
+                    ]
                 )
                 for share, cubes in source.by_share.items()
             },

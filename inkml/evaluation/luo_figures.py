@@ -22,7 +22,9 @@ def draw_curves(case: Case, rules: dict[str, Rule], path: Path) -> None:
     weight, limit = rules["Schwarz"].thresholds["schwarz"], rules["P2P"].thresholds["p2p"]
     with figure(path, 7, size=(9, 1.25), sharex=True) as (ink, true, schwarz, p2p, inflo, decided, adaptive):
         inks = np.ma.masked_less(pixels.paint(case.cube.inks, -1).numpy(), 0)
-        ink.imshow(inks, cmap=ListedColormap(INK_COLOURS), vmin=0, vmax=len(INK_COLOURS), aspect="auto", interpolation="none")
+        ink.imshow(
+            inks, cmap=ListedColormap(INK_COLOURS), vmin=0, vmax=len(INK_COLOURS), aspect="auto", interpolation="none"
+        )
         ink.set(title="Labelled inks", yticks=[])
         true.plot(left, 1 + truth, color="black")
         true.set(title="True number of inks in the window", yticks=[1, 2])
@@ -56,7 +58,9 @@ def draw_source(results: dict, folder: Path, name: str) -> None:
                 width = 0.8 / len(methods)
                 for number, (method, colour) in enumerate(zip(methods, INK_COLOURS, strict=False)):
                     heights = [100 * each[method]["accuracy"] for each in pairs.values()]
-                    axes.bar(np.arange(len(pairs)) + (number + 0.5) * width - 0.4, heights, width, color=colour, label=method)
+                    axes.bar(
+                        np.arange(len(pairs)) + (number + 0.5) * width - 0.4, heights, width, color=colour, label=method
+                    )
                 axes.set_xticks(range(len(pairs)), pairs, rotation=90, parse_math=False)
                 axes.set(ylabel="window accuracy, %", ylim=(0, 100))
                 axes.legend(loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)

@@ -60,3 +60,14 @@ def pair_metrics(scores: np.ndarray, bounded: np.ndarray, different: np.ndarray,
         **{name: measure(np.arange(len(scores))) for name, measure in measures.items()},
         "intervals": {name: interval(measure, units) for name, measure in measures.items()},
     }
+
+
+def wilson(hits: int, count: int) -> dict[str, object]:
+    """A share of independent trials, with Wilson's 95% interval."""
+    from scipy.stats import binomtest
+
+    return {
+        "value": hits / count,
+        "interval": list(binomtest(hits, count).proportion_ci(method="wilson")),
+        "count": count,
+    }

@@ -30,7 +30,9 @@ def write_table(folder: Path, name: str, rows: Sequence[Mapping[str, object]]) -
 
 
 @contextmanager
-def figure(path: Path, rows: int = 1, columns: int = 1, size: tuple[float, float] = (5, 4), **shared: Any) -> Iterator[Any]:
+def figure(
+    path: Path, rows: int = 1, columns: int = 1, size: tuple[float, float] = (5, 4), **shared: Any
+) -> Iterator[Any]:
     """Axes whose figure is saved on leaving; ``size`` is that of one panel."""
     drawing = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
     yield drawing.subplots(rows, columns, **shared)

@@ -38,7 +38,9 @@ def _draw_calibration(axes: Any, scored: Scored) -> None:
     stated, weights = expit(scored.bounded), balanced_weights(scored.different)
     bins = (stated * 8).clip(max=7).astype(int)
     filled = np.bincount(bins) > 0
-    x, y = (np.bincount(bins, weights * v)[filled] / np.bincount(bins, weights)[filled] for v in (stated, scored.different))
+    x, y = (
+        np.bincount(bins, weights * v)[filled] / np.bincount(bins, weights)[filled] for v in (stated, scored.different)
+    )
     axes.plot([0, 1], [0, 1], color="grey", linewidth=0.5)
     axes.plot(x, y, "o-", color=INK_COLOURS[0])
     axes.set(title="Calibration at even odds", xlabel="stated probability of different pens", ylabel="observed share")

@@ -53,7 +53,11 @@ def _report(config: RunConfig, words: WordSet, folds: list[Fold], models: list[P
         if config.checks.degradations:
             results["robustness"] = found = robustness(words, folds, models, config.checks.degradations)
             rows = [
-                {"capture": name, "accuracy %": percent(each["value"], each["interval"]), "refused %": percent(each["refused"])}
+                {
+                    "capture": name,
+                    "accuracy %": percent(each["value"], each["interval"]),
+                    "refused %": percent(each["refused"]),
+                }
                 for name, each in found.items()
             ]
             write_table(folder, "robustness", rows)
@@ -72,16 +76,27 @@ def _report(config: RunConfig, words: WordSet, folds: list[Fold], models: list[P
 def _breakdown(config: RunConfig, test: Scored, folder: Path) -> dict:
     words, names = test.words, list(dict.fromkeys(test.fold.tolist()))
     by_fold = {name: test.right[test.fold == name] for name in names}
-    write_table(folder, "folds", [{"fold": n, "accuracy %": percent(r.mean()), "scored": 2 * len(r)} for n, r in by_fold.items()])
-    np.savez_compressed(folder / "scores.npz", words=words.pairs[test.rows], fold=test.fold, ln_lr=test.scores, different=test.different)
+    write_table(
+        folder,
+        "folds",
+        [{"fold": n, "accuracy %": percent(r.mean()), "scored": 2 * len(r)} for n, r in by_fold.items()],
+    )
+    np.savez_compressed(
+        folder / "scores.npz", words=words.pairs[test.rows], fold=test.fold, ln_lr=test.scores, different=test.different
+    )
     results: dict = {"folds": {name: float(right.mean()) for name, right in by_fold.items()}}
     development = np.isin(test.fold, config.checks.development_folds)
     if development.any() and not development.all():
-        results |= {"development_folds": test.where(development).summary(), "other_folds": test.where(~development).summary()}
+        results |= {
+            "development_folds": test.where(development).summary(),
+            "other_folds": test.where(~development).summary(),
+        }
     return results
 
 
 def _hyperparameters(config: RunConfig) -> dict[str, str | float]:
     groups = config.model_dump(mode="json", include={"data", "split", "model", "trainer", "device"})
     flat = {f"{group}.{key}": value for group, values in groups.items() for key, value in values.items()}
-    return {"seed": config.seed} | {key: value if isinstance(value, int | float) else str(value) for key, value in flat.items()}
+    return {"seed": config.seed} | {
+        key: value if isinstance(value, int | float) else str(value) for key, value in flat.items()
+    }

@@ -8,21 +8,28 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from inkml import __version__
-from inkml.evaluation import dansena, luo, pair_protocol
+from inkml.evaluation import dansena, luo, pages, pair_protocol
 from inkml.evaluation.config import RunConfig
 from inkml.settings import SettingsError
 from inkml.training.loop import resolve_devices
 
 FORMAT = 1
 Command = Literal["train", "evaluate"]
+WORD_PROTOCOLS = {
+    ("train", "pairs"): pair_protocol.train,
+    ("train", "finder"): pages.train_finder,
+    ("evaluate", "pairs"): pair_protocol.evaluate,
+    ("evaluate", "dansena2017"): dansena.evaluate,
+    ("evaluate", "pages"): pages.evaluate,
+}
 
 
 def run(command: Command, config: RunConfig, folder: Path) -> dict:
     """Run, or resume what an identical run left in ``folder``, and write ``metrics.json``."""
     began = time.perf_counter()
     resolve_devices(config.device)
-    if command == "train" and config.protocol != "pairs":
-        raise SettingsError(f"{config.protocol} is an evaluation; run it with inkml evaluate")
+    if (command, config.protocol) not in {*WORD_PROTOCOLS, ("evaluate", "luo2015")}:
+        raise SettingsError(f"run {config.protocol} with inkml {'evaluate' if command == 'train' else 'train'}")
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / ".lock").acquire(blocking=False)
@@ -36,8 +43,7 @@ def run(command: Command, config: RunConfig, folder: Path) -> dict:
         else:
             words = config.data.load()
             _claim(folder, command, config, words.hashes)
-            protocols = {"pairs": pair_protocol.evaluate, "dansena2017": dansena.evaluate}
-            results = (pair_protocol.train if command == "train" else protocols[config.protocol])(config, words, folder)
+            results = WORD_PROTOCOLS[command, config.protocol](config, words, folder)
         results = {"format": FORMAT, **results, "seconds": round(time.perf_counter() - began, 1)}
         (folder / "metrics.json").write_text(json.dumps(results, indent=2) + "\n")
     return results
@@ -45,7 +51,13 @@ def run(command: Command, config: RunConfig, folder: Path) -> dict:
 
 def _claim(folder: Path, command: Command, config: RunConfig, hashes: dict[str, str]) -> None:
     """Record what this run is, and refuse to resume from the checkpoints of a different one."""
-    record = {"format": FORMAT, "inkml": __version__, "command": command, **config.model_dump(mode="json"), "hashes": hashes}
+    record = {
+        "format": FORMAT,
+        "inkml": __version__,
+        "command": command,
+        **config.model_dump(mode="json"),
+        "hashes": hashes,
+    }
     path = folder / "run.json"
     if path.exists():
         earlier = json.loads(path.read_text())

@@ -17,7 +17,10 @@ def check_colour(rgb: np.ndarray) -> None:
     if len(np.unique(rgb[:, 1])) <= 2:
         raise CannotJudge("unsuitable_image", "the image is bitonal; scan the original in 24-bit colour")
     if np.linalg.eigvalsh(np.cov(pixels))[:2].sum() < 0.2:
-        raise CannotJudge("unsuitable_image", "the image is grey; scan the original in 24-bit colour")
+        raise CannotJudge(
+            "unsuitable_image",
+            "the image is grey; scan the original in 24-bit colour, or, if it is a band of a cube, give its file or folder with kind=cube",
+        )
 
 
 def check_compression(jpeg_step: float | None) -> None:

@@ -10,7 +10,9 @@ from torch.nn import functional
 
 def pad_edges(image: Tensor, margin: int) -> Tensor:
     flat = image.reshape(1, -1, *image.shape[-2:])
-    return functional.pad(flat, (margin,) * 4, mode="replicate").view(*image.shape[:-2], -1, image.shape[-1] + 2 * margin)
+    return functional.pad(flat, (margin,) * 4, mode="replicate").view(
+        *image.shape[:-2], -1, image.shape[-1] + 2 * margin
+    )
 
 
 def blur(image: Tensor, sigma: float) -> Tensor:

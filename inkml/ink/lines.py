@@ -41,8 +41,6 @@ def assign_lines(boxes: Sequence[Box]) -> list[int]:
     if not boxes:
         return []
     x0, y0, x1, y1 = np.array(boxes, float).T
-    if (y1 - y0).sum() > 1.5 * (x1 - x0).sum() and np.ptp(y0 + y1) > 2 * np.median(y1 - y0):  # the page lies on its side
-        x0, y0, x1, y1 = y0, x0, y1, x1
     centre, height = (y0 + y1) / 2, y1 - y0
     by_height = np.argsort(height)
     typical = height[by_height][np.searchsorted((x1 - x0)[by_height].cumsum(), (x1 - x0).sum() / 2)]
@@ -62,3 +60,10 @@ def assign_lines(boxes: Sequence[Box]) -> list[int]:
         line[at] = line[np.where(is_mark, np.inf, np.hypot(sideways / 3, centre - centre[at])).argmin()]
     mean_level = np.bincount(line, centre) / np.bincount(line)
     return mean_level.argsort(kind="stable").argsort()[line].tolist()
+
+
+def lines_of_boxes(boxes: Sequence[Box]) -> list[int]:
+    """`assign_lines` for a user's boxes, which are mostly taller than wide if the page lies on its side."""
+    x0, y0, x1, y1 = np.array(boxes).T
+    sideways = (y1 - y0).sum() > 1.5 * (x1 - x0).sum() and np.ptp(y0 + y1) > 2 * np.median(y1 - y0)
+    return assign_lines([Box(box.y0, box.x0, box.y1, box.x1) for box in boxes] if sideways else boxes)

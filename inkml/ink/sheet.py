@@ -45,7 +45,11 @@ def find_sheet(paper: Tensor) -> Tensor:
     whiteness = paper.amin(0).clamp(0, 255).byte().cpu().numpy()
     bright = cv2.threshold(whiteness, 0, 1, cv2.THRESH_OTSU)[1] > 0
     rim = np.concatenate([bright[0], bright[-1], bright[:, 0], bright[:, -1]])
-    if not bright.any() or rim.mean() > 0.5 or np.median(whiteness[~bright]) > DESK_CONTRAST * np.median(whiteness[bright]):
+    if (
+        not bright.any()
+        or rim.mean() > 0.5
+        or np.median(whiteness[~bright]) > DESK_CONTRAST * np.median(whiteness[bright])
+    ):
         return torch.ones_like(paper[0], dtype=torch.bool)
     # Shadow on the sheet is still far whiter than the desk.
     level = np.sqrt((np.median(whiteness[~bright]) + 1.0) * np.median(whiteness[bright]))

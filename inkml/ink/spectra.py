@@ -1,6 +1,6 @@
 """A cube's ink pixels and their spectra."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -72,8 +72,11 @@ class _Reader:
         self.page, self.device = page, device
         height, width, _ = page.pixels.shape
         bands = chosen_bands(page, settings)
-        sample = np.asarray(page.pixels[:: 1 + height // 128, :: 1 + width // 512][..., bands], np.float32)
-        recorded = np.isfinite(sample) & (sample != page.no_data) & (sample != 0)
+        rows = range(0, height, 1 + height // 48)
+        sample = np.concatenate(
+            [page.values(slice(row, row + 1), bands)[:, :: 1 + width // 1024].copy() for row in rows]
+        )
+        recorded = np.isfinite(sample) & (sample != 0)
         alive = recorded.any((0, 1))  # cameras blank out their bad bands
         self.bands = bands[alive] if alive.any() else bands
         level = np.where(recorded, np.abs(sample), 0).sum((0, 1)) / recorded.sum((0, 1)).clip(1)
@@ -86,19 +89,24 @@ class _Reader:
         """``[rows, W, bands]``; a pixel that lacks any band is all zero."""
         for top in range(0, len(self.page.pixels), self.rows):
             rows = slice(top, top + self.rows)
-            stored = self.page.pixels[rows]
-            stored = stored if len(self.bands) == stored.shape[2] else stored[..., self.bands]
-            strip = torch.from_numpy(np.array(stored, np.float32, order="C")).to(self.device)
-            missing = ~strip.sum(-1).isfinite()
-            if self.page.no_data:
-                missing |= (strip == self.page.no_data).any(-1)
-            yield rows, strip.masked_fill_(missing[..., None], 0)
+            strip = torch.from_numpy(self.page.values(rows, self.bands)).to(self.device)
+            yield rows, strip.masked_fill_(~strip.sum(-1, keepdim=True).isfinite(), 0)
+
+    def unsaturated(self, rows: slice, ink: Tensor) -> Tensor:
+        stored = self.page.pixels[rows][ink.cpu().numpy()][:, self.bands]
+        return torch.from_numpy((stored < self.saturation).all(1)).to(self.device)
 
 
-def find_ink_pixels(page: Page, settings: Cube, device: torch.device, mask: Tensor | None = None) -> InkPixels:
+def find_ink_pixels(
+    page: Page,
+    settings: Cube,
+    device: torch.device,
+    mask: Tensor | None = None,
+    handwriting: Callable[[], Tensor] | None = None,
+) -> InkPixels:
     """Ink is the given ``mask``, what is not zero in a cube whose paper is, or else what Sauvola's method finds.
 
-    Saturated pixels are left out.
+    Of the last, only what lies in the ``handwriting`` mask is kept. Saturated pixels are left out.
     """
     reader = _Reader(page, settings, device)
     grey = torch.cat([strip @ (1 / reader.level / len(reader.level)) for _, strip in reader.strips()]).float()
@@ -106,17 +114,20 @@ def find_ink_pixels(page: Page, settings: Cube, device: torch.device, mask: Tens
     paper_is_zero = recorded.float().mean() < 0.6 and erode(recorded, 6).sum() <= 0.3 * recorded.sum()
     found = recorded if paper_is_zero else _dark_marks(grey, recorded, settings.sauvola_k)
     ink = found if mask is None else mask.to(device) & recorded
+    if handwriting is not None and not paper_is_zero:
+        ink = ink & handwriting()
     bare = (recorded & ~dilate(found | ink, 2)).float()
 
-    spectra, cells = [], []
+    spectra, unsaturated, cells = [], [], []
     for rows, strip in reader.strips():
         spectra.append(strip[ink[rows]])
+        unsaturated.append(reader.unsaturated(rows, ink[rows]))
         if not paper_is_zero:
             weighted = torch.cat([strip * bare[rows, :, None], bare[rows, :, None]], -1).permute(2, 0, 1)
             cells.append(functional.avg_pool2d(weighted[None], PAPER_CELL, ceil_mode=True)[0])
     y, x = ink.nonzero(as_tuple=True)
     values = torch.cat(spectra)
-    keep = (values < reader.saturation).all(1)
+    keep = torch.cat(unsaturated)
     if cells and bare.any():
         values = values / _paper_at(torch.cat(cells, 1), x, y)
     pixels = InkPixels(x, y, values, (grey.shape[0], grey.shape[1]), reader.bands)

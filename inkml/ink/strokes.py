@@ -1,6 +1,6 @@
 """A word's pen strokes, apart from the paper and the printed rules under them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,6 +22,11 @@ class Strokes:
     darkness: Tensor  # [H, W]: the luma of that
     mask: Tensor  # [H, W]: pen ink
     clear: Tensor  # [H, W]: away from printed rules
+
+    def only(self, allowed: Tensor) -> "Strokes":
+        """Without the strokes outside ``allowed``, nor the pixels that they tint."""
+        clear = self.clear & ~dilate(self.mask & ~allowed, 1)
+        return replace(self, mask=self.mask & clear, clear=clear)
 
     @property
     def width(self) -> float:

@@ -7,15 +7,16 @@ import torch
 
 from inkml.ink.filters import resize
 from inkml.ink.strokes import Strokes, find_strokes
+from inkml.records import Box
 
 WIDEST_STROKE = 5.6
 
 
 class Word:
-    """``rgb`` is ``[3, H, W]`` on a 0-255 scale. What is derived from it is computed once."""
+    """``rgb`` is ``[3, H, W]`` on a 0-255 scale. Strokes outside an ``allowed`` mask belong to something else."""
 
-    def __init__(self, rgb: torch.Tensor) -> None:
-        self.rgb = rgb
+    def __init__(self, rgb: torch.Tensor, allowed: torch.Tensor | None = None) -> None:
+        self.rgb, self.allowed = rgb, allowed
 
     @classmethod
     def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu") -> "Word":
@@ -24,7 +25,15 @@ class Word:
 
     @cached_property
     def strokes(self) -> Strokes:
-        return find_strokes(self.rgb)
+        strokes = find_strokes(self.rgb)
+        return strokes if self.allowed is None else strokes.only(self.allowed)
+
+    def part(self, box: Box, allowed: torch.Tensor) -> "Word":
+        """Some of the strokes, measured against the same paper and at the same scale."""
+        part = Word(self.rgb[:, *box.slices], allowed)
+        part.strokes = Strokes(*(each[..., *box.slices] for each in vars(self.strokes).values())).only(allowed)
+        part.stroke_width = self.stroke_width
+        return part
 
     @cached_property
     def ink_pixels(self) -> int:
@@ -38,7 +47,8 @@ class Word:
         if times == 0:
             return self
         height, width = (max(1, size >> times) for size in self.rgb.shape[1:])
-        return Word(resize(self.rgb, height, width))
+        allowed = None if self.allowed is None else resize(self.allowed[None].float(), height, width)[0] > 0.3
+        return Word(resize(self.rgb, height, width), allowed)
 
 
 def halvings(stroke_width: torch.Tensor) -> torch.Tensor:

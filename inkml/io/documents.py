@@ -13,13 +13,13 @@ from typing import Literal
 import numpy as np
 
 from inkml.io import envi, images, matlab, pdf
+from inkml.io.band_folders import are_bands
 from inkml.io.page import MAX_BANDS, Page
 from inkml.records import InputError
 from inkml.settings import Settings
 
 PathLike = str | os.PathLike[str]
 SUFFIXES = {*images.IMAGE_SUFFIXES, ".mat", ".npy", ".hdr", ".pdf"}
-MIN_BANDS = 4
 
 
 @contextmanager
@@ -121,18 +121,20 @@ def open_document(path: PathLike) -> Document:
 
 
 def find_documents(inputs: Iterable[PathLike], kind: str = "auto", skip: Path | None = None) -> Iterator[Document]:
-    """The documents in files, folders and globs. Hidden files, earlier reports and the folder ``skip`` are passed over."""
+    """The documents in files, folders and globs, but not hidden files, earlier reports or the folder ``skip``."""
     for given in map(os.fspath, inputs):
         is_pattern = glob.has_magic(given) and not os.path.lexists(given)
         found = False
         for path in map(Path, glob.iglob(given, recursive=True) if is_pattern else [given]):  # noqa: PTH207
-            if is_pattern and ("**" in given and path.is_dir() or not (path.is_dir() or _is_readable(path.name))):
+            if is_pattern and (("**" in given and path.is_dir()) or not (path.is_dir() or _is_readable(path.name))):
                 continue
             for document in _walk(path, kind, skip) if path.is_dir() else [open_document(path)]:
                 found = True
                 yield document
         if not found:
-            yield Document(Path(given), (), problem="no such file" if is_pattern else "the folder holds no scans or cubes")
+            yield Document(
+                Path(given), (), problem="no such file" if is_pattern else "the folder holds no scans or cubes"
+            )
 
 
 def _is_readable(name: str, suffixes: set[str] = SUFFIXES) -> bool:
@@ -156,8 +158,7 @@ def _walk(folder: Path, kind: str, skip: Path | None, above: frozenset[Path] = f
         yield Document(folder, (), problem=error.strerror)
         return
     pictures = _pictures(folder, names) if kind != "scan" else []
-    size = images.grey_size(pictures[0]) if len(pictures) > 1 else None
-    stacked = size is not None and (kind == "cube" or _show_one_scene(pictures, size))
+    stacked = are_bands(pictures, asked_for=kind == "cube")
     if stacked:
         yield open_document(folder)
     above |= {folder.resolve()}
@@ -169,16 +170,3 @@ def _walk(folder: Path, kind: str, skip: Path | None, above: frozenset[Path] = f
             is_output = (skip and entry.resolve() == skip.resolve()) or (name == "reports" and "state.sqlite" in names)
             if not is_output and entry.resolve() not in above:
                 yield from _walk(entry, kind, skip, above)
-
-
-def _show_one_scene(pictures: list[Path], size: tuple[int, int]) -> bool:
-    """Grey images of one size may be bands or pages. Bands have the same marks in the same places."""
-    if len(pictures) < MIN_BANDS or any(images.grey_size(picture) != size for picture in pictures):
-        return False
-    middle = len(pictures) // 2
-    try:
-        pair = images.read_bands(pictures[middle - 1 : middle + 1]).pixels.astype(np.float32)
-    except (OSError, ValueError, RuntimeError, SyntaxError):
-        return False
-    edges = (pair[:, 2:] - pair[:, :-2]).reshape(-1, 2)
-    return bool(edges.std(0).all() and np.corrcoef(edges.T)[0, 1] > 0.6)

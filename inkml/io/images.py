@@ -104,7 +104,11 @@ def _scan(pixels: np.ndarray, space: str, profile: bytes | None, orientation: in
         pixels = pixels[..., :4]
     if profile and space != "gray" and profile[16:20].decode("latin-1").strip().lower() == space:
         pixels = imagecodecs.cms_transform(
-            np.ascontiguousarray(pixels), profile, imagecodecs.cms_profile("srgb"), colorspace=space, outcolorspace="rgb"
+            np.ascontiguousarray(pixels),
+            profile,
+            imagecodecs.cms_profile("srgb"),
+            colorspace=space,
+            outcolorspace="rgb",
         )
     elif space == "cmyk":
         pixels = ((white - pixels[..., :3]) * (1 - pixels[..., 3:] / np.float32(white)) + 0.5).astype(pixels.dtype)
@@ -139,11 +143,11 @@ def read_bands(paths: list[Path], pages: int = 1) -> Page:
     return Page(np.stack(bands, -1), is_cube=True)
 
 
-def grey_size(path: Path) -> tuple[int, int] | None:
-    """Width and height of a one-page, many-level grey image, from its header; None for anything else."""
+def band_size(path: Path) -> tuple[int, int] | None:
+    """Width and height from the header, if the file could be one band. Some tools save a grey band as RGB."""
     try:
         with Image.open(path) as image:
-            is_band = image.mode.startswith(("L", "I", "F")) and getattr(image, "n_frames", 1) == 1
-            return image.size if is_band else None
+            could_be_grey = image.mode.startswith(("L", "I", "F")) or (image.mode == "RGB" and image.format != "JPEG")
+            return image.size if could_be_grey and getattr(image, "n_frames", 1) == 1 else None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
         return None

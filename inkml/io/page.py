@@ -1,7 +1,9 @@
 """A page in memory, whatever file it came from."""
 
+import mmap
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +24,8 @@ class Page:
     wavelengths: np.ndarray | None = None  # nm
     no_data: float | None = None
     jpeg_step: float | None = None  # mean quantisation step of the coarse colour frequencies
+    dark: np.ndarray | None = None  # references, shaped like the pixels
+    full: np.ndarray | None = None
 
     @classmethod
     def of(cls, array: np.ndarray) -> "Page":
@@ -46,7 +50,37 @@ class Page:
 
     def crop(self, box: Box) -> "Page":
         self.check_box(box)
-        return replace(self, pixels=self.pixels[box.slices])
+        arrays = {name: array for name in ("pixels", "dark", "full") if (array := getattr(self, name)) is not None}
+        return replace(self, **{name: array[box.slices] for name, array in arrays.items()})
+
+    def with_references(self, white: np.ndarray | None = None, dark: np.ndarray | None = None) -> "Page":
+        """A reference of another height is averaged over its rows, as for a line-scan camera."""
+
+        def spread(reference: np.ndarray | None, name: str) -> np.ndarray | None:
+            if reference is None or reference.shape == self.pixels.shape:
+                return reference
+            if reference.shape[1:] != self.pixels.shape[1:]:
+                raise InputError(
+                    f"the {name} reference is {list(reference.shape)}, but the cube is {list(self.pixels.shape)}"
+                )
+            return np.broadcast_to(reference.mean(0, np.float32), self.pixels.shape)
+
+        return replace(self, full=spread(white, "white"), dark=spread(dark, "dark"))
+
+    def values(self, rows: slice, bands: np.ndarray | list[int]) -> np.ndarray:
+        """Float32 ``[rows, W, bands]``, corrected by the references, with NaN where nothing was recorded."""
+        chosen = slice(None) if np.array_equal(bands, np.arange(self.pixels.shape[2])) else bands
+        values = np.array(self.pixels[rows][..., chosen], np.float32, order="C")
+        if self.no_data:
+            values[values == np.float32(self.no_data)] = np.nan
+        dark = 0 if self.dark is None else self.dark[rows][..., chosen].astype(np.float32)
+        if self.dark is not None:
+            values -= dark
+        if self.full is not None:
+            span = self.full[rows][..., chosen].astype(np.float32) - dark
+            values /= np.where(span > 0, span, np.nan)
+        release(self.pixels)
+        return values
 
     @cached_property
     def white(self) -> float:
@@ -73,14 +107,19 @@ class Page:
         return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels
 
     def picture(self) -> np.ndarray:
-        """``[H, W, 3]`` uint8. A cube shows the bands nearest to red, green and blue, or three spread over its range."""
+        """``[H, W, 3]`` uint8. A cube shows the bands nearest to red, green and blue, or three over its range."""
         if not self.is_cube:
-            return self.pixels if self.pixels.dtype == np.uint8 and self.pixels.shape[2] == 3 else self.rgb().astype(np.uint8)
+            return (
+                self.pixels
+                if self.pixels.dtype == np.uint8 and self.pixels.shape[2] == 3
+                else self.rgb().astype(np.uint8)
+            )
         count = self.pixels.shape[2]
         bands = [0, 1, 2] if count == 3 else [int(share * count) for share in (0.7, 0.45, 0.15)]
         if self.wavelengths is not None and self.wavelengths.min() < 500:
             bands = [int(np.abs(self.wavelengths - colour).argmin()) for colour in (620, 545, 460)]
-        shown = np.nan_to_num(self.pixels[..., bands].astype(np.float32), posinf=0, neginf=0)
+        strips = [self.values(slice(top, top + 32), bands) for top in range(0, len(self.pixels), 32)]
+        shown = np.nan_to_num(np.concatenate(strips), copy=False, posinf=0, neginf=0)
         blank = ~shown.any(2)
         white = 3 * shown.max() if blank.mean() > 0.4 else np.percentile(shown[::4, ::4], 95, (0, 1))
         shown[blank] = white
@@ -96,3 +135,13 @@ def check_size(height: int, width: int, bands: int) -> None:
             f"{width} x {height} pixels with {bands} bands is past the limit of "
             f"{MAX_PIXELS:,} pixels, {MAX_BANDS} bands or {MAX_VALUES:,} values"
         )
+
+
+def release(array: Any) -> None:
+    """Drop what has been read of a mapped file from this process's memory. It is read again if needed."""
+    while array is not None and not isinstance(array, mmap.mmap):
+        if isinstance(array, np.memmap) and array.mode != "r":
+            return
+        array = getattr(array, "base", None)
+    if array is not None and hasattr(mmap, "MADV_DONTNEED"):
+        array.madvise(mmap.MADV_DONTNEED)

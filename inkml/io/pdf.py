@@ -15,6 +15,7 @@ from inkml.io.page import MAX_PAGES, Page, check_size
 from inkml.records import InputError
 
 POINTS_PER_INCH, DEFAULT_DPI = 72, 300
+SMALLEST_SCAN = 0.15  # of the page: a cheque on A4
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def count_pages(path: Path) -> int:
 
 
 def read_pdf(path: Path, number: int) -> Page:
-    """The page as a viewer shows it, at the resolution of its largest picture, so that a plain scan is not resampled."""
+    """The way up that a viewer shows it. A page that is one picture gives that picture's own pixels."""
     from pypdfium2 import raw
 
     with _opened(path) as document:
@@ -45,18 +46,29 @@ def read_pdf(path: Path, number: int) -> Page:
         pictures = list(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
         for picture in pictures:
             check_size(*picture.get_px_size(), 3)
-        scale, step = DEFAULT_DPI / POINTS_PER_INCH, None
-        if pictures:
-            largest = max(pictures, key=lambda picture: np.prod(picture.get_px_size()))
-            matrix, container = largest.get_matrix(), largest.container
-            while container is not None:
-                matrix, container = matrix.multiply(container.get_matrix()), container.container
-            scale = largest.get_px_size()[0] / np.hypot(matrix.a, matrix.b)
-            if largest.get_filters(skip_simple=True) == ["DCTDecode"]:
-                step = jpeg_step(Image.open(io.BytesIO(largest.get_data(decode_simple=True))))
-        width, height = (round(side * scale) for side in page.get_size())
-        check_size(height, width, 3)
-        # The renderer rounds sizes up, so ask for a hair less than the exact size.
-        scale = min(width / page.get_width(), height / page.get_height()) * (1 - 1e-6)
-        pixels = page.render(scale, rev_byteorder=True, no_smoothimage=True).to_numpy()[..., :3].copy()
-    return replace(Page.of(pixels), jpeg_step=step)
+        steps = [
+            jpeg_step(Image.open(io.BytesIO(picture.get_data(decode_simple=True)))) or 0
+            for picture in pictures
+            if picture.get_filters(skip_simple=True) == ["DCTDecode"]
+        ]
+        pixels = _as_stored(pictures[0], page) if len(pictures) == 1 else None
+        if pixels is None:
+            scale = DEFAULT_DPI / POINTS_PER_INCH
+            check_size(round(page.get_height() * scale), round(page.get_width() * scale), 3)
+            pixels = np.array(page.render(scale).to_pil().convert("RGB"))
+    return replace(Page.of(pixels), jpeg_step=max(steps, default=None))
+
+
+def _as_stored(picture: Any, page: Any) -> np.ndarray | None:
+    """None if the picture is only a small part of the page."""
+    matrix, container = picture.get_matrix(), picture.container
+    while container is not None:
+        matrix, container = matrix.multiply(container.get_matrix()), container.container
+    if abs(matrix.a * matrix.d - matrix.b * matrix.c) < SMALLEST_SCAN * page.get_width() * page.get_height():
+        return None
+    pixels = np.array(picture.get_bitmap().to_pil().convert("RGB"))
+    if abs(matrix.a) >= abs(matrix.b):
+        pixels = pixels[:: 1 if matrix.d > 0 else -1, :: 1 if matrix.a > 0 else -1]
+    else:
+        pixels = pixels.swapaxes(0, 1)[:: -1 if matrix.b > 0 else 1, :: -1 if matrix.c > 0 else 1]
+    return np.rot90(pixels, -page.get_rotation() // 90)

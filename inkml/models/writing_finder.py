@@ -29,7 +29,8 @@ class WritingFinder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.down = nn.ModuleList(
-            nn.Sequential(_layer(inputs, outputs, 4, 2), _layer(outputs, outputs)) for inputs, outputs in pairwise((3, *WIDTHS))
+            nn.Sequential(_layer(inputs, outputs, 4, 2), _layer(outputs, outputs))
+            for inputs, outputs in pairwise((3, *WIDTHS))
         )
         self.narrow = nn.ModuleList(nn.Conv2d(deep, shallow, 1) for shallow, deep in pairwise(WIDTHS))
         self.up = nn.ModuleList(_layer(width, width) for width in WIDTHS[:-1])
@@ -59,7 +60,11 @@ class WritingFinder(nn.Module):
     def fused(self) -> "WritingFinder":
         """Fold each batch norm into its convolution, for inference only."""
         for layer in list(self.eval().modules()):
-            if isinstance(layer, nn.Sequential) and isinstance(layer[0], nn.Conv2d) and isinstance(layer[1], nn.BatchNorm2d):
+            if (
+                isinstance(layer, nn.Sequential)
+                and isinstance(layer[0], nn.Conv2d)
+                and isinstance(layer[1], nn.BatchNorm2d)
+            ):
                 layer[0], layer[1] = fuse_conv_bn_eval(layer[0], layer[1]), nn.Identity()
         return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -37,7 +37,9 @@ def _inks(result: PageResult) -> list[dict[str, object]]:
         own = [at for at, region in enumerate(result.regions) if region.ink == ink]
         shown = sorted(own, key=lambda at: at not in mixed)[:CROPS_PER_INK]
         pictures = (overlay.fit_within(overlay.crop(result, at), 700) for at in shown)
-        crops = [(at + 1, _data_url(overlay.encode(each, ".png"), "png")) for at, each in zip(shown, pictures, strict=True)]
+        crops = [
+            (at + 1, _data_url(overlay.encode(each, ".png"), "png")) for at, each in zip(shown, pictures, strict=True)
+        ]
         inks.append({"number": ink, "colour": ink_colour(ink), "count": len(own), "crops": crops})
     return inks
 

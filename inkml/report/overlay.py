@@ -28,7 +28,9 @@ def overlay(result: PageResult) -> np.ndarray:
         x0, y0, x1, y1 = (zoom * value for value in region.box)
         cv2.rectangle(picture, (x0, y0), (x1, y1), _rgb(region.ink), line)
         corner = (x0, max(8 * line, y0 - 2 * line))
-        cv2.putText(picture, str(number), corner, cv2.FONT_HERSHEY_SIMPLEX, 0.3 * line, _rgb(region.ink), 1, cv2.LINE_AA)
+        cv2.putText(
+            picture, str(number), corner, cv2.FONT_HERSHEY_SIMPLEX, 0.3 * line, _rgb(region.ink), 1, cv2.LINE_AA
+        )
     return picture
 
 

@@ -54,9 +54,16 @@ def draw_windows(axes: Any, result: PageResult) -> None:
     left = [window.box.x0 for window in windows]
     for number, name in enumerate(windows[0].scores):
         values = np.array([window.scores[name] for window in windows])
-        axes.plot(left, values / max(values.max(), 1e-12), color=ink_colour(2 + number), label=f"{name}, at most {values.max():.3g}")
+        axes.plot(
+            left,
+            values / max(values.max(), 1e-12),
+            color=ink_colour(2 + number),
+            label=f"{name}, at most {values.max():.3g}",
+        )
     axes.fill_between(left, [window.inks > 1 for window in windows], color="0.88", step="mid", label="two or more inks")
-    axes.set(title=f"Windows along line {line}", xlabel="first column of the window", ylabel="share of the largest value")
+    axes.set(
+        title=f"Windows along line {line}", xlabel="first column of the window", ylabel="share of the largest value"
+    )
     axes.legend(fontsize=8)
 
 

@@ -28,7 +28,12 @@ class Batch(NamedTuple):
 
 class Batches:
     def __init__(
-        self, words: WordSet, rows: np.ndarray, left_out: list[set[str]], views: list[Descriptions], recipe: EncoderRecipe
+        self,
+        words: WordSet,
+        rows: np.ndarray,
+        left_out: list[set[str]],
+        views: list[Descriptions],
+        recipe: EncoderRecipe,
     ) -> None:
         self.views, self.recipe, self.pens_are_global = views, recipe, words.pens_are_global
         groups, group = np.unique(words.pair_group[rows], return_inverse=True)
@@ -41,7 +46,9 @@ class Batches:
         relation[group, first, second] = relation[group, second, first] = SAME + words.different[rows]
         usable = np.stack([relation.any(2) & ~np.isin(words.pen[table], list(pens)) for pens in left_out])
         self.table, self.relation, self.usable = map(torch.from_numpy, (table, relation, usable))
-        self.pen, self.paper = (torch.from_numpy(np.unique(x, return_inverse=True)[1]) for x in (words.pen, words.paper))
+        self.pen, self.paper = (
+            torch.from_numpy(np.unique(x, return_inverse=True)[1]) for x in (words.pen, words.paper)
+        )
         self.odds = (self.usable.sum(2) - 1).clamp(min=1e-6)
 
     def words_of(self, member: int) -> Tensor:

@@ -32,7 +32,10 @@ class EncoderTraining(PairTraining):
 
     def on_fit_start(self) -> None:
         views = self.batches.views
-        if self.device.type == "cuda" and 2 * sum(view.features.nbytes for view in views) < torch.cuda.mem_get_info()[0]:
+        if (
+            self.device.type == "cuda"
+            and 2 * sum(view.features.nbytes for view in views) < torch.cuda.mem_get_info()[0]
+        ):
             self.batches.views = [Descriptions(*(each.to(self.device) for each in view)) for view in views]
 
     def loss(self, step: int) -> Tensor:

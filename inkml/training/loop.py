@@ -130,7 +130,9 @@ def run_lightning(
             max_steps=steps,
             gradient_clip_val=clip,
             logger=TensorBoardLogger(folder / "tensorboard", name=name, version="", default_hp_metric=False),
-            callbacks=[ModelCheckpoint(checkpoints, "last", save_on_train_epoch_end=True, enable_version_counter=False)],
+            callbacks=[
+                ModelCheckpoint(checkpoints, "last", save_on_train_epoch_end=True, enable_version_counter=False)
+            ],
             plugins=[LightningEnvironment()],  # a Slurm job is one task that spawns its own
             enable_progress_bar=False,
             enable_model_summary=False,

@@ -93,16 +93,23 @@ class PaperMLPTraining(PairTraining):
         )
 
     def on_fit_start(self) -> None:
-        rank, processes = self.global_rank, self.trainer.world_size
+        self.shard(self.global_rank, self.trainer.world_size)
+
+    def shard(self, rank: int, processes: int) -> None:
+        """Take this process's share of the pairs, weighted so that the processes' mean is the full gradient."""
         pairs, different, weights = (each.tensor_split(processes)[rank].to(self.device) for each in self.examples)
         self.words = self.words.take(torch.arange(len(self.words.pixels)), self.device)
         self.chunks = make_chunks(pairs, different, weights * processes, self.recipe.hidden)
 
     def loss(self, step: int) -> Tensor:
-        table = self.model.embed(self.words).float().permute(1, 2, 0).reshape(-1, self.recipe.hidden, self.model.members)
+        table = (
+            self.model.embed(self.words).float().permute(1, 2, 0).reshape(-1, self.recipe.hidden, self.model.members)
+        )
         output = self.model.output
         with torch.autocast(self.device.type, enabled=False):
-            return PairLoss.apply(table.contiguous(), output.weight[..., 0].T.contiguous(), output.bias.flatten(), self.chunks)
+            return PairLoss.apply(
+                table.contiguous(), output.weight[..., 0].T.contiguous(), output.bias.flatten(), self.chunks
+            )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.model.parameters(), self.recipe.learning_rate, momentum=self.recipe.momentum)

@@ -32,7 +32,9 @@ class FinderTraining(pl.LightningModule):
         tiles, labels = (each.to(self.device) for each in self.tiles.draw(self.recipe.tiles_per_step, rng))
         # Only marks are ever asked about, so bare paper counts for little.
         weights = ((tiles.mean(1) - 0.08) * 4).clamp(0.01, 1) * ((labels - 0.5).abs() > 0.4)
-        losses = functional.binary_cross_entropy_with_logits(self.finder(tiles).float(), labels.round(), weights, reduction="sum")
+        losses = functional.binary_cross_entropy_with_logits(
+            self.finder(tiles).float(), labels.round(), weights, reduction="sum"
+        )
         loss = losses / weights.sum().clamp(min=1)
         if self.logger and self.global_step % 10 == 0:
             self.logger.log_metrics({"train/loss": loss.item()}, self.global_step)
@@ -48,5 +50,9 @@ def fit_finder(pages: Sequence[LabelledPage], config: TrainConfig, folder: Path,
     if not path.exists():
         module = FinderTraining(Tiles(pages), config.finder, config.seed)
         run_lightning(module, config, folder, name, config.finder.steps, clip=2.0)
-        save_finder(module.finder, path, {"inkml": __version__, "seed": config.seed, "pages": len(pages), **config.finder.model_dump()})
+        save_finder(
+            module.finder,
+            path,
+            {"inkml": __version__, "seed": config.seed, "pages": len(pages), **config.finder.model_dump()},
+        )
     return path

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The two FAISS builds exclude each other, and the GPU one exists only for Linux on x86-64.
+FAISS ?= $(shell [ "$$(uname -sm)" = "Linux x86_64" ] && nvidia-smi -L >/dev/null 2>&1 && echo gpu || echo cpu)
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/inkml demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e '.[$(FAISS)]'
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev,ray]'
+	touch $@

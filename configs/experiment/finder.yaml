@@ -1,0 +1,3 @@
+# @package _global_
+# Train the handwriting finder in place of a pair model.
+protocol: finder

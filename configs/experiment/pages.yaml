@@ -1,0 +1,8 @@
+# @package _global_
+# Whole pages with no boxes, and the single-ink and single-addition pages derived from them.
+defaults:
+  - robustness
+
+protocol: pages
+checks:
+  degradations: []

@@ -1,0 +1,130 @@
+"""Finding the handwriting on a page that came with no boxes."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from inkml.ink import capture
+from inkml.ink.filters import dilate
+from inkml.ink.segments import Segment, segment
+from inkml.ink.sheet import flatten, marks_of
+from inkml.ink.strokes import luma
+from inkml.ink.word import Word
+from inkml.io.page import Page
+from inkml.models.pair_model import PairModel
+from inkml.models.writing_finder import WritingFinder
+from inkml.records import Box
+
+MARGIN = 3  # of paper around a word, in the finder's pixels
+WORTH_A_LOOK, CHANGE_OF_INK = 0.0, 2.0  # natural-log LRs
+
+
+def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) -> tuple[list[Segment], int]:
+    """The words of ``[H, W, 3]``, in the frame of the page shrunk by the returned factor."""
+    flat = flatten(rgb, device)
+    darkness = torch.maximum(luma(flat.absorption), 0.7 * flat.absorption.amax(0))  # red and yellow are bright
+    return segment(marks_of(darkness), finder.probability(flat.absorption), darkness), flat.shrink
+
+
+def enlarged(found: Segment, shrink: int, shape: tuple[int, ...]) -> tuple[Box, np.ndarray]:
+    """A word's box with its margin, and its pieces with a rim, in the page's own pixels."""
+    box = found.box.grown(MARGIN, (shape[0] // shrink, shape[1] // shrink))
+    rim = ((found.box.y0 - box.y0, box.y1 - found.box.y1), (found.box.x0 - box.x0, box.x1 - found.box.x1))
+    pieces = np.pad(found.pieces, rim)
+    pieces = np.where(pieces > 0, pieces, cv2.dilate(pieces, np.ones((3, 3), np.uint8)))
+    return Box(*(shrink * value for value in box)), pieces.repeat(shrink, 0).repeat(shrink, 1)
+
+
+@dataclass(frozen=True)
+class FoundWord:
+    box: Box
+    line: int
+    word: Word
+    pieces: Tensor
+
+    def part(self, first: int, last: int) -> "FoundWord":
+        """Pieces ``first`` to ``last`` inclusive."""
+        chosen = (self.pieces >= first) & (self.pieces <= last)
+        x, y, width, height = cv2.boundingRect(chosen.byte().cpu().numpy())
+        inner = Box(x, y, x + width, y + height).grown(MARGIN, chosen.shape)
+        box = Box(self.box.x0 + inner.x0, self.box.y0 + inner.y0, self.box.x0 + inner.x1, self.box.y0 + inner.y1)
+        pieces = ((self.pieces - (first - 1)) * chosen)[inner.slices]
+        return FoundWord(box, self.line, self.word.part(inner, chosen[inner.slices]), pieces)
+
+    @property
+    def count(self) -> int:
+        return int(self.pieces.max())
+
+
+def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[FoundWord]:
+    rgb = page.rgb()
+    segments, shrink = find_segments(rgb, finder, device)
+    words = []
+    for each in segments:
+        box, labels = enlarged(each, shrink, rgb.shape)
+        pieces = torch.from_numpy(labels).to(device)
+        words.append(FoundWord(box, each.line, Word(Word.of(rgb[box.slices], device).rgb, pieces > 0), pieces))
+    return words
+
+
+def handwriting_mask(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
+    """``[H, W]``: where a cube's false-colour picture shows handwriting."""
+    picture = page.picture()
+    segments, shrink = find_segments(picture, finder, device)
+    mask = np.zeros(picture.shape[:2], bool)
+    for each in segments:
+        box, pieces = enlarged(each, shrink, picture.shape)
+        mask[box.slices] |= pieces > 0
+    return dilate(torch.from_numpy(mask).to(device), 1)
+
+
+def split_where_ink_changes(words: list[FoundWord], model: PairModel, rounds: int = 2) -> list[FoundWord]:
+    """An added digit stands right against the amount, so it is found as part of the same word.
+
+    Pieces nominate one cut in each word, and the two sides as wholes must confirm it.
+    """
+    settled: list[FoundWord] = []
+    for _ in range(rounds):
+        settled += [word for word in words if word.count < 2]
+        words = [word for word in words if word.count > 1]
+        cuts = _likeliest_cuts(words, model)
+        settled += [word for word, cut in zip(words, cuts, strict=True) if not cut]
+        trials = [
+            (word, word.part(1, cut), word.part(cut + 1, word.count))
+            for word, cut in zip(words, cuts, strict=True)
+            if cut
+        ]
+        sides = [side for _, *both in trials for side in both]
+        evidence = _weigh(sides, torch.arange(len(sides)).view(-1, 2), model).tolist()
+        settled += [word for (word, *_), value in zip(trials, evidence, strict=True) if value <= CHANGE_OF_INK]
+        words = [
+            side for (_, *both), value in zip(trials, evidence, strict=True) if value > CHANGE_OF_INK for side in both
+        ]
+    return sorted(settled + words, key=lambda word: (word.line, word.box))
+
+
+def _weigh(words: list[FoundWord], pairs: Tensor, model: PairModel) -> Tensor:
+    if not len(pairs):
+        return torch.zeros(0)
+    enough = torch.tensor([each.word.ink_pixels >= capture.MIN_INK_PIXELS for each in words])
+    return model(*model.describe_pairs([each.word for each in words], pairs)).cpu() * enough[pairs].all(1)
+
+
+def _likeliest_cuts(words: list[FoundWord], model: PairModel) -> list[int]:
+    """For each word, the piece after which its ink most probably changes, or 0."""
+    if not words:
+        return []
+    pieces = [word.part(number, number) for word in words for number in range(1, word.count + 1)]
+    within = [torch.combinations(torch.arange(word.count)) for word in words]
+    starts = np.cumsum([0, *(word.count for word in words)]).tolist()
+    evidence = _weigh(pieces, torch.cat([pairs + start for pairs, start in zip(within, starts, strict=False)]), model)
+    cuts = []
+    for word, pairs, values in zip(words, within, evidence.split([len(pairs) for pairs in within]), strict=True):
+        places = torch.arange(1, word.count)[:, None]
+        across = (pairs[:, 0] < places) & (pairs[:, 1] >= places)
+        support = (across * values).sum(1) / across.sum(1).sqrt()
+        cuts.append(int(support.argmax()) + 1 if support.max() > WORTH_A_LOOK else 0)
+    return cuts

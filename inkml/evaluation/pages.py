@@ -1,0 +1,167 @@
+"""Whole pages with no boxes, each judged by a finder and an encoder that never saw its pens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from inkml.analysis.scanner import Scanner, Task
+from inkml.data.labelled_pages import LabelledPage, LabelledWord, derived_pages, keep_only, labelled_pages
+from inkml.data.sources import Idrbt, Words
+from inkml.data.splits import Fold, make_folds
+from inkml.data.word_set import WordSet
+from inkml.evaluation.config import RunConfig
+from inkml.evaluation.metrics import mean_with_interval, wilson
+from inkml.evaluation.outputs import percent, write_table
+from inkml.ink.word import Word
+from inkml.io.page import Page
+from inkml.models.pair_model import PairModel
+from inkml.records import PageResult
+from inkml.settings import SettingsError
+from inkml.training.loop import Job, in_parallel
+from inkml.training.recipes import fit_models
+from inkml.training.writing_finder import fit_finder
+
+FOUND_SHARE = 0.5  # of a word's ink, inside judged regions
+KINDS = ("as_written", "single_ink", "one_word", "digits_only")
+
+
+@dataclass(frozen=True)
+class PageOutcome:
+    page: LabelledPage
+    verdicts: dict[str, str]
+    scores: dict[str, float | None]
+    inks: list[int | None]  # of each labelled word, as written; None if it was not found
+    outside: list[bool]  # of each region
+
+    def pairs(self, digits: bool | None = None) -> list[bool]:
+        """Whether each pair of words is grouped rightly; ``digits`` chooses those with an added digit."""
+        words = [(word, ink) for word, ink in zip(self.page.words, self.inks, strict=True) if word.pen]
+        return [
+            ink_a is not None and ink_b is not None and (ink_a == ink_b) == (a.pen == b.pen)
+            for (a, ink_a), (b, ink_b) in combinations(words, 2)
+            if digits is None or digits == any(w.role == "added" and "digit" in w.field for w in (a, b))
+        ]
+
+
+def load_pages(config: RunConfig) -> list[LabelledPage]:
+    if not isinstance(config.data, Words | Idrbt):
+        raise SettingsError("whole pages need data=words or data=idrbt")
+    rows = config.data.rows()
+    beside = (folder / "other_handwriting.csv" for folder in rows[0][0].parents[:2])
+    other = Path(config.pages.other) if config.pages.other else next((path for path in beside if path.exists()), None)
+    return labelled_pages(rows, other)
+
+
+def train_finder(config: RunConfig, words: WordSet, folder: Path) -> dict:
+    return {"weights": fit_finder(load_pages(config), config, folder).name}
+
+
+def _pen_halves(pages: Sequence[LabelledPage]) -> list[int]:
+    """Two halves of the pages that share no pen: on the cheques, the blue and the black."""
+    count, family = connected_components([[bool(a.pens & b.pens) for a in pages] for b in pages])
+    if count < 2:
+        raise SettingsError("the pages cannot be split into two sets with no pen in common")
+    return (family % 2).tolist()
+
+
+def _ink_of(word: LabelledWord, rgb: np.ndarray, result: PageResult) -> int | None:
+    if result.ink_map is None:
+        return None
+    inks = result.ink_map[word.box.slices][Word.of(rgb[word.box.slices]).strokes.mask.numpy()]
+    return int(np.bincount(inks[inks >= 0]).argmax()) if len(inks) and (inks >= 0).mean() >= FOUND_SHARE else None
+
+
+def judge_page(page: LabelledPage, model: PairModel, finder: Path, device: str, derive: bool = True) -> PageOutcome:
+    scanner, rgb = Scanner(model, {"finder": str(finder)}, device), page.read()
+    rng = np.random.default_rng(list(page.path.stem.encode()))
+    versions = {"as_written": rgb}
+    if derive:
+        versions |= {kind: keep_only(rgb, page, kept, rng) for kind, kept in derived_pages(page, rng).items()}
+    results = dict(zip(versions, scanner.judge([Task(Page.of(each)) for each in versions.values()]), strict=True))
+    written, inside = results["as_written"], np.zeros(rgb.shape[:2], bool)
+    for box in (*(word.box for word in page.words), *page.other):
+        inside[box.slices] = True
+    return PageOutcome(
+        page,
+        {kind: result.verdict for kind, result in results.items()},
+        {kind: result.score for kind, result in results.items()},
+        [_ink_of(word, rgb, written) for word in page.words],
+        [not inside[(box.y0 + box.y1) // 2, (box.x0 + box.x1) // 2] for box in (each.box for each in written.regions)],
+    )
+
+
+def _pooled(lists: Sequence[Sequence[bool]]) -> dict:
+    values = np.array([value for own in lists for value in own], float)
+    units = np.repeat(np.arange(len(lists)), [len(own) for own in lists])
+    return {**mean_with_interval(values, units), "count": len(values)} if len(values) else {}
+
+
+def summary(outcomes: Sequence[PageOutcome]) -> dict[str, dict]:
+    flagged = {kind: [o.verdicts[kind] == "mixed_line" for o in outcomes if kind in o.verdicts] for kind in KINDS}
+    figures = {
+        **{f"mixed_line, {kind}": wilson(sum(own), len(own)) for kind, own in flagged.items() if own},
+        "words found": _pooled([[ink is not None for ink in each.inks] for each in outcomes]),
+        "regions outside all boxes": _pooled([each.outside for each in outcomes]),
+        "pairs grouped rightly": _pooled([each.pairs() for each in outcomes]),
+        "pairs with an added digit": _pooled([each.pairs(digits=True) for each in outcomes]),
+    }
+    return {name: figure for name, figure in figures.items() if figure}
+
+
+def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
+    pages = load_pages(config)
+    papers = [page.paper for page in pages]
+    usual = max(sorted(set(papers)), key=papers.count)
+    folds = make_folds(words, config.split)
+    rows = np.flatnonzero(words.paper[words.pairs[:, 0]] == usual)
+    *models, usual_model = fit_models(
+        Job(words, config, folder), [*folds, Fold("one-paper", 0, (), rows, rows[:0], rows[:0])]
+    )
+    # The finders see only the commonest paper, so on the others both the pens and the form are new to them.
+    halves = _pen_halves(pages)
+    training = [
+        [p for p, half in zip(pages, halves, strict=True) if half != own and p.paper == usual] for own in (0, 1)
+    ]
+    finders = in_parallel(
+        fit_finder, [(own, config, folder, f"finder{n}") for n, own in enumerate(training)], config, "finders"
+    )
+
+    tested = [
+        (fold.name, (page, model, finders[half], config.device.kind))
+        for page, half in zip(pages, halves, strict=True)
+        for fold, model in [
+            next((each for each in zip(folds, models, strict=True) if page.pens <= set(each[0].held_out)), (None, None))
+        ]
+        if fold is not None
+    ]
+    outcomes = in_parallel(judge_page, [call for _, call in tested], config, "pages")
+    others = [
+        (page, usual_model, finder, device, False) for _, (page, _, finder, device) in tested if page.paper != usual
+    ]
+    development = [name in config.checks.development_folds for name, _ in tested]
+    parts = {
+        "all pages": outcomes,
+        "development folds": [each for each, seen in zip(outcomes, development, strict=True) if seen],
+        "other folds": [each for each, seen in zip(outcomes, development, strict=True) if not seen],
+        "other papers": in_parallel(judge_page, others, config, "other papers"),
+    }
+    results = {name: summary(own) for name, own in parts.items() if own}
+    table = [
+        {"figure, %": figure}
+        | {
+            name: percent(own[figure]["value"], own[figure]["interval"]) if figure in own else "-"
+            for name, own in results.items()
+        }
+        for figure in results["all pages"]
+    ]
+    write_table(folder, "pages", table)
+    write_table(
+        folder,
+        "scores",
+        [{"page": each.page.path.name, **{kind: each.scores.get(kind) for kind in KINDS}} for each in outcomes],
+    )
+    return results

@@ -1,0 +1,179 @@
+import csv
+import json
+import re
+import shutil
+import subprocess
+import sys
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from PIL import Image
+from pyarrow import parquet
+
+import inkml
+
+ALTERED, CLEAN, CUBE = (
+    "simulated-scan-with-addition.png",
+    "simulated-scan-one-ink.png",
+    "simulated-cube-with-addition.hdr",
+)
+
+
+def records(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+def test_help_imports_no_torch():
+    code = "import sys; from inkml.cli.main import build_parser; import inkml.archive.run; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_demo(run, tmp_path):
+    assert run("demo", "--out", tmp_path)[0] == 0
+    found = records((tmp_path / "results/results.jsonl").read_text())
+    verdicts = {record["path"].rsplit("/")[-1]: record["verdict"] for record in found}
+    assert verdicts == {ALTERED: "mixed_line", CLEAN: "not_differentiated", CUBE: "mixed_line"}
+    assert [len(list(tmp_path.rglob(f"reports/*/*{end}"))) for end in (".html", "overlay.png", "mask.png")] == [3, 3, 3]
+    for report in tmp_path.rglob("*.html"):
+        words = re.sub(r"data:[^\"]*", "", report.read_text()).lower()
+        assert not re.search("forged|forgery|genuine|same pen|https?:", words)
+
+
+def test_bad_files_cost_only_themselves(run, samples, tmp_path):
+    (tmp_path / "empty.png").touch()
+    (tmp_path / "cut.png").write_bytes((samples / CLEAN).read_bytes()[:5000])
+    np.save(tmp_path / "shape.npy", np.zeros(5))
+    status, output, errors = run("scan", tmp_path, tmp_path / "absent.jpg", samples / CLEAN, samples / CLEAN, "--json")
+    assert status == 1
+    assert sorted(record["verdict"] for record in records(output)) == ["error"] * 4 + ["not_differentiated"]
+    for cause in ("empty.png: the file is empty", "cut.png: damaged", "shape.npy: expected", "absent.jpg: No such"):
+        assert cause in errors
+    assert "NOT JUDGED: 4" in errors
+    assert "Traceback" not in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--set", "cube.methd=p2p"], "cube.methd: no such setting"),
+        (["--set", "knn.backend=fast"], "'faiss'"),
+        (["--set", "window"], "KEY=VALUE"),
+        (["--model", "nope"], "paper_mlp"),
+        (["--device", "cuda:99"], "not available"),
+    ],
+)
+def test_wrong_usage(run, samples, arguments, message):
+    status, output, errors = run("scan", samples / CLEAN, *arguments)
+    assert (status, output, errors.count("\n")) == (2, "", 1)
+    assert message in errors
+
+
+def test_compare(run, samples, tmp_path):
+    status, output, _ = run(
+        "compare",
+        f"{samples / CUBE}:0,0,200,80",
+        f"{samples / CUBE}:280,0,400,80",
+        "--json",
+        "--spectra",
+        tmp_path / "s.csv",
+    )
+    assert (status, json.loads(output)["verdict"]) == (0, "not_differentiated")
+    assert len(list(csv.DictReader((tmp_path / "s.csv").open()))) == 33
+    status, _, errors = run("compare", f"{samples / CLEAN}:0,0,9000,10", samples / CLEAN)
+    assert status == 1
+    assert "lies outside" in errors
+
+
+class Tags(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.seen = []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.seen.append(tag)
+
+
+def test_file_names_stay_text_and_found_regions_can_be_passed_back(run, samples, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = "=1+1,é<!--<script><marquee>.png"
+    shutil.copy(samples / ALTERED, name)
+    (first,) = records(run("scan", name, "--out", "out", "--report", "--json")[1])
+    for page in tmp_path.rglob("*.html"):
+        tags = Tags(page.read_text()).seen
+        assert "marquee" not in tags
+        assert tags.count("script") == (page.name == "index.html")
+        assert "<!--" not in page.read_text()
+
+    assert [
+        run("export", "out", *each)[0] for each in (["a.csv"], ["a.parquet"], ["boxes.csv", "--regions"], ["a.csv"])
+    ] == [0, 0, 0, 2]
+    (row,) = csv.DictReader((tmp_path / "a.csv").open(encoding="utf-8-sig"))
+    assert row["path"] == f"'{name}"
+    assert parquet.read_table("a.parquet").to_pylist()[0]["regions"] == first["regions"]
+    (second,) = records(run("scan", name, "--regions", "boxes.csv", "--json")[1])
+    assert second["verdict"] == "mixed_line"
+    assert [region["box"] for region in second["regions"]] == [region["box"] for region in first["regions"]]
+
+
+def test_a_multi_page_file_has_one_record_a_page_and_one_report(run, samples, tmp_path):
+    first, second = Image.open(samples / CLEAN), Image.open(samples / ALTERED)
+    first.save(tmp_path / "two.tif", save_all=True, append_images=[second])
+    (tmp_path / "list.txt").write_text("two.tif\r\n\r\n")
+    found = records(
+        run("scan", "--files-from", tmp_path / "list.txt", "--out", tmp_path / "out", "--report", "--json")[1]
+    )
+    assert [(record["page"], record["verdict"]) for record in found] == [(1, "not_differentiated"), (2, "mixed_line")]
+    assert found[1]["score"] == pytest.approx(inkml.scan(samples / ALTERED).score, abs=1e-3)
+    (report,) = tmp_path.rglob("reports/*/*.html")
+    assert Tags(report.read_text()).seen.count("section") == 2
+
+
+def test_plot(samples):
+    figure = inkml.plot(inkml.scan(samples / CUBE, windows=True))
+    assert [axes.get_title() for axes in figure.axes][:2] == [
+        "Different inks within one line of writing",
+        "Mean spectrum and standard deviation",
+    ]
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def results(tmp_path):
+    lines = [
+        {
+            "path": str(tmp_path / f"{n}.png"),
+            "page": 1,
+            "verdict": "mixed_line",
+            "score": n / 100,
+            "score_between_lines": -1,
+        }
+        for n in range(1000)
+    ]
+    lines.append({"path": str(tmp_path / "grey.png"), "page": 1, "verdict": "unsuitable_image", "score": None})
+    (tmp_path / "results.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    return tmp_path / "results.jsonl"
+
+
+def test_calibrate_meets_the_budget_and_reports_recall(run, results, tmp_path):
+    before = results.read_text()
+    (tmp_path / "labels.csv").write_text("Path;Altered\n999.png;yes\n960.png;TRUE\n5.png;1\ngrey.png;1\n998.png;0\n")
+    summary = json.loads(
+        run("calibrate", tmp_path, "--alert-rate", "0.002", "--labels", tmp_path / "labels.csv", "--json")[1]
+    )
+    assert (summary["threshold"], summary["alerts"], summary["not_judged"]) == (9.97, 2, 1)
+    recall = {each["alert_rate"]: each["recall"] for each in summary["budgets"]}
+    assert (recall[0.002], recall[0.05]) == (0.25, 0.5)
+    verdicts = [record["verdict"] for record in records((tmp_path / "calibrated.jsonl").read_text())]
+    assert verdicts == ["not_differentiated"] * 998 + ["mixed_line"] * 2 + ["unsuitable_image"]
+    assert results.read_text() == before
+
+
+def test_calibrate_refuses_what_it_cannot_support(run, results):
+    assert run("calibrate", results, "--alert-rate", "2")[0] == 2
+    assert "needs 10000" in run("calibrate", results, "--alert-rate", "0.0001")[2]
+
+
+def test_a_threshold_applies_to_new_scans(samples):
+    assert inkml.scan(samples / ALTERED, settings={"threshold": 50}).verdict != "mixed_line"

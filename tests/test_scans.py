@@ -1,0 +1,191 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import inkml
+from inkml.analysis.grouping import group_words
+from inkml.data import degrade
+from inkml.data.forms import random_form
+from inkml.data.samples import simulated_form
+from inkml.data.simulated import SCAN_SCALE, Phrase, random_text, write_page
+
+LABELS = ["Pay to", "The sum of"]
+
+
+@pytest.fixture(scope="module")
+def altered(inks):
+    """Blue writing with two words in another blue at the start of its second line."""
+    lines = [
+        [Phrase("the corner book shop", inks[1])],
+        [Phrase("nine thousand", inks[3], 4), Phrase("four hundred", inks[1])],
+    ]
+    return simulated_form(lines, LABELS)
+
+
+def ink_at(result, box):
+    inks = result.ink_map[box.slices]
+    return np.bincount(inks[inks >= 0]).argmax()
+
+
+@pytest.mark.parametrize("given", [True, False], ids=["boxes", "no boxes"])
+def test_added_words_get_their_own_ink(altered, inks, given, device):
+    scan, words = altered
+    result = inkml.scan(scan, [word.box for word in words] if given else None, device=device, windows=True)
+    assert result.verdict == "mixed_line"
+    assert [ink_at(result, word.box) for word in words] == [word.phrase.ink == inks[3] for word in words]
+    assert {region.line for region in result.regions} == {0, 1}
+    assert {window.line for window in result.windows if window.inks == 2} <= {1}
+    assert (result.ink_map[:, :300] == -1).all()  # the printed labels
+
+
+@pytest.mark.parametrize("change", ["jpeg85", "dpi200", "dpi600", "turned", "warmer"])
+def test_another_capture_gives_the_same_verdict(altered, change):
+    assert inkml.scan(degrade.DEGRADATIONS[change](altered[0])).verdict == "mixed_line"
+
+
+def test_a_skewed_page_keeps_its_lines(altered):
+    turned = Image.fromarray(altered[0]).rotate(7, Image.BICUBIC, expand=True, fillcolor=tuple(altered[0][5, 700]))
+    result = inkml.scan(np.asarray(turned))
+    assert {(region.line, region.ink) for region in result.regions if region.ink is not None} == {
+        (0, 0),
+        (1, 0),
+        (1, 1),
+    }
+
+
+def test_a_digit_right_against_the_amount_is_split_off(inks):
+    sheet, words = write_page(
+        [[Phrase("pay the sum of", inks[1])], [Phrase("9", inks[3]), Phrase("4500", inks[1])]],
+        SCAN_SCALE,
+        np.random.default_rng(1),
+    )
+    scan, digit, amount = sheet.scan(), words[-2].box, words[-1].box
+    top = min(digit.y0, amount.y0) - 5
+    scan[top:] = np.roll(np.delete(scan[top:], np.s_[digit.x1 - 2 : amount.x0 + 2], 1), 0, 1)[
+        :, np.minimum(np.arange(scan.shape[1]), scan.shape[1] - (amount.x0 - digit.x1) - 5)
+    ]
+    result = inkml.scan(scan)
+    (added,) = [region for region in result.regions if region.ink == 1]
+    assert result.verdict == "mixed_line"
+    assert abs(added.box.x1 - digit.x1) < 10
+
+
+def test_three_inks_and_a_signature(inks):
+    lines = [[Phrase("one two three four", ink)] for ink in (inks[1], inks[3], inks[6])]
+    result = inkml.scan(simulated_form(lines, ["A", "B", "C"])[0])
+    assert result.verdict == "multiple_inks"
+    assert len({region.ink for region in result.regions} - {None}) == 3
+    assert result.score < 0 < result.score_between_lines
+
+
+def test_a_page_of_200_words_raises_no_more_alarms_than_one_of_10(inks):
+    def alarms(lines):
+        pages = (
+            write_page([[Phrase(random_text(10, rng), ink, n)] for _ in range(lines)], SCAN_SCALE, rng)[0].scan()
+            for n, ink in enumerate(inks[::3])
+            for rng in [np.random.default_rng([lines, n])]
+        )
+        return sum(inkml.scan(page).verdict != "not_differentiated" for page in pages)
+
+    assert alarms(20) <= alarms(1) <= 1
+
+
+def test_false_alarms_do_not_grow_with_noisy_evidence():
+    def rate(words):
+        rng, lines = np.random.default_rng(words), np.arange(words) // 10
+        odd = rng.exponential(1.2, (150, words))
+        return np.mean(
+            [group_words(np.maximum.outer(each, each) - 3.5, lines)[1].verdict == "mixed_line" for each in odd]
+        )
+
+    assert 0 < rate(10) < 0.25
+    assert rate(200) <= rate(10)
+
+
+@pytest.mark.parametrize(("change", "cause"), [("grey", "grey"), ("bitonal", "bitonal"), ("dpi100", "pixels wide")])
+def test_poor_captures_are_refused_with_the_reason(altered, change, cause):
+    result = inkml.scan(degrade.DEGRADATIONS[change](altered[0]))
+    assert (result.verdict, result.score) == ("unsuitable_image", None)
+    assert cause in result.reason
+
+
+def test_heavy_compression_is_refused(altered, tmp_path):
+    Image.fromarray(altered[0]).save(tmp_path / "a.jpg", quality=20)
+    assert "compression" in inkml.scan(tmp_path / "a.jpg").reason
+
+
+def test_blank_and_printed_pages_have_too_little_ink():
+    rng = np.random.default_rng(0)
+    printed = simulated_form([[Phrase("i", inkml.data.optics.ink_set()[0])]], ["Pay to the order of"])[0][:150]
+    pages = [np.full((600, 800, 3), 255, np.uint8), rng.normal(235, 3, (600, 800, 3)).astype(np.uint8), printed]
+    forms = [
+        (random_form(900, 1300, rng) * 240 + rng.normal(0, 2, (900, 1300, 3))).clip(0).astype(np.uint8)
+        for _ in range(6)
+    ]
+    assert {inkml.scan(page).verdict for page in pages + forms} == {"insufficient_ink"}
+
+
+@pytest.mark.parametrize("model", ["default", "paper_mlp"])
+def test_compare_is_the_same_in_either_order(altered, model, device):
+    scan, words = altered
+    a, b = scan[words[1].box.slices], (scan, words[5].box)
+    assert inkml.compare(a, b, model, device=device) == inkml.compare(b, a, model, device=device)
+
+
+def test_likelihood_ratios_are_bounded_and_only_given_where_calibrated(altered):
+    scan, words = altered
+    same, other, word = (scan[words[at].box.slices] for at in (2, 5, 1))
+    assert (inkml.compare(word, same).verdict, inkml.compare(word, other).verdict) == (
+        "not_differentiated",
+        "differentiated",
+    )
+    assert inkml.compare(word, same).log10_lr < 0 < inkml.compare(word, other).log10_lr <= np.log10(91) + 1e-4
+    red = inkml.compare(word, same[..., ::-1])
+    assert (red.verdict, red.log10_lr) == ("differentiated", None)
+    assert inkml.compare(word, other, "paper_mlp").log10_lr is None
+    assert inkml.compare(word, scan[-30:, :60]).verdict == "insufficient_ink"
+
+
+def test_the_callers_autocast_and_generator_are_left_out_of_it(altered):
+    expected, state = inkml.scan(altered[0]), torch.get_rng_state()
+    with torch.autocast("cpu"):
+        assert inkml.scan(altered[0]) == expected
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("array", "regions", "cause"),
+    [
+        (np.zeros((2, 3, 4, 5)), None, r"\[2, 3, 4, 5\]"),
+        (np.zeros((0, 5, 3)), None, "empty"),
+        (np.full((9, 9, 3), np.nan), None, "NaN"),
+        (np.zeros((50, 50, 3), np.uint8), [(0, 0, 60, 20)], "outside the 50 x 50 page"),
+        (np.zeros((50, 50, 3), np.uint8), [(30, 0, 10, 20)], "x0 < x1"),
+    ],
+)
+def test_bad_input(array, regions, cause):
+    with pytest.raises(inkml.InputError, match=cause):
+        inkml.scan(array, regions)
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"),
+    [
+        ("notesA1", "mixed_line"),
+        ("notesB1", "not_differentiated"),
+        ("graph-paper-ink-only", "multiple_inks"),
+        ("phone-dense", "not_differentiated"),
+        ("phone-page", "not_differentiated"),
+    ],
+)
+def test_real_notes(real_data, name, verdict):
+    assert inkml.scan(real_data / f"notes/{name}.jpg").verdict == verdict
+
+
+@pytest.mark.parametrize("model", ["default", "paper_mlp"])
+def test_every_cheque_is_scored(real_data, model):
+    results = list(inkml.scan_many(real_data / "idrbt/images", real_data / "idrbt/words.csv", model))
+    assert len(results) == 89
+    assert all(result.score is not None for result in results)
+    assert sum(len(result.regions) for result in results) == 853

@@ -1,0 +1,179 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss, roc_auc_score
+
+from inkml.data.descriptions import describe_pairs
+from inkml.data.splits import make_folds
+from inkml.evaluation import metrics
+from inkml.models.paper_mlp import PaperMLP
+from inkml.models.weights import fingerprint, load_model, save_model
+from inkml.records import InputError
+from inkml.settings import validated
+from inkml.training import ink_encoder
+from inkml.training.calibration import fit_line, pens_to_leave_out
+from inkml.training.config import TrainConfig
+from inkml.training.loop import Job, PairTraining
+from inkml.training.paper_mlp import PaperMLPTraining
+from inkml.training.recipes import fit_models
+
+QUICK = {
+    "paper_mlp": {"model.steps": 40},
+    "default": {"model.steps": 20, "model.views": 2, "model.members": 2, "model.pixels_per_word": 16},
+    "gorai": {},
+}
+
+
+def prepare(words, folder, kind, **settings):
+    common = {"split.kind": "unseen_pens", "split.max_folds": 1, "trainer.steps_per_epoch": 5, "device.kind": "cpu"}
+    config = validated(TrainConfig, {"model.kind": kind, **common, **QUICK[kind], **settings})
+    return Job(words, config, folder), make_folds(words, config.split)
+
+
+def fit(*arguments, **settings):
+    return fit_models(*prepare(*arguments, **settings))
+
+
+def assert_same_weights(a, b):
+    torch.testing.assert_close(a.state_dict(), b.state_dict(), atol=1e-4, rtol=1e-4)
+
+
+def test_the_fused_gradient_is_autograds_on_a_plain_30_17_1_network(simulated_words, tmp_path):
+    job, folds = prepare(simulated_words, tmp_path, "paper_mlp", **{"split.max_folds": 3})
+    module = PaperMLPTraining(job, folds, job.config.model)
+    module.shard(0, 1)
+    losses = module.loss(0)
+    losses.sum().backward()
+    features = describe_pairs(simulated_words, PaperMLP)[0].features
+    pairs = describe_pairs(simulated_words, PaperMLP)[1]
+    for member, fold in enumerate(folds):
+        ours = module.model
+        plain = torch.nn.Sequential(torch.nn.Linear(30, 17), torch.nn.Sigmoid(), torch.nn.Linear(17, 1))
+        for layer, stacked in ((plain[0], ours.hidden), (plain[2], ours.output)):
+            layer.load_state_dict({"weight": stacked.weight[member].T, "bias": stacked.bias[member, 0]})
+        ordered = torch.cat([pairs[fold.train], pairs[fold.train].flip(1)])
+        inputs = ((features - ours.mean[member]) / ours.scale[member])[ordered].flatten(1)
+        truth = torch.tensor(simulated_words.different[fold.train]).float().repeat(2)
+        expected = torch.nn.functional.binary_cross_entropy_with_logits(plain(inputs)[:, 0], truth)
+        expected.backward()
+        torch.testing.assert_close(losses[member], expected)
+        for layer, stacked in ((plain[0], ours.hidden), (plain[2], ours.output)):
+            torch.testing.assert_close(stacked.weight.grad[member].T, layer.weight.grad)
+            torch.testing.assert_close(stacked.bias.grad[member, 0], layer.bias.grad)
+
+
+def test_a_fold_trains_the_same_alone_and_in_a_stack(simulated_words, tmp_path):
+    job, folds = prepare(
+        simulated_words, tmp_path / "stack", "paper_mlp", **{"split.max_folds": 4, "trainer.patience": 1}
+    )
+    assert_same_weights(fit_models(job, folds)[0], fit_models(replace(job, folder=tmp_path / "alone"), folds[:1])[0])
+
+
+@pytest.mark.parametrize("kind", QUICK)
+def test_held_out_words_change_no_weight_scale_or_calibration(simulated_words, kind, tmp_path):
+    words = simulated_words
+    job, folds = prepare(words, tmp_path / "a", kind)
+    held_out = np.isin(words.document, words.document[np.isin(words.pen, folds[0].held_out)])
+
+    def fit_after_spoiling(chosen, name):
+        crops = [crop[..., ::-1] // 2 if spoil else crop for crop, spoil in zip(words.crops, chosen, strict=True)]
+        return fingerprint(fit_models(Job(replace(words, crops=crops), job.config, tmp_path / name), folds)[0])
+
+    original = fingerprint(fit_models(job, folds)[0])
+    assert fit_after_spoiling(held_out, "b") == original
+    assert fit_after_spoiling(~held_out, "c") != original
+
+
+def test_members_never_see_the_pens_that_calibrate_them(simulated_words):
+    rows = np.arange(len(simulated_words.pairs))
+    left_out = pens_to_leave_out(simulated_words, rows, 4, 0)
+    batches = ink_encoder.Batches(simulated_words, rows, left_out, [], ink_encoder.EncoderRecipe())
+    for member, pens in enumerate(left_out):
+        assert len(pens) == 2
+        assert set(simulated_words.pen[batches.words_of(member)]) == set(simulated_words.pen) - pens
+
+
+@pytest.mark.parametrize("kind", ["paper_mlp", "default"])
+def test_an_interrupted_run_resumes_to_the_same_weights(simulated_words, kind, tmp_path, monkeypatch):
+    (unbroken,), step, steps = fit(simulated_words, tmp_path / "a", kind), PairTraining.training_step, []
+
+    def dying(self, batch):
+        steps.append(self.global_step)
+        if len(steps) == 13:
+            raise RuntimeError("power cut")
+        return step(self, batch)
+
+    monkeypatch.setattr(PairTraining, "training_step", dying)
+    with pytest.raises(RuntimeError, match="power cut"):
+        fit(simulated_words, tmp_path / "b", kind)
+    (resumed,) = fit(simulated_words, tmp_path / "b", kind)
+    assert steps[13] == 10
+    assert fingerprint(resumed) == fingerprint(unbroken)
+    assert fingerprint(fit(simulated_words, tmp_path / "c", kind, seed=1)[0]) != fingerprint(unbroken)
+
+
+def test_early_stopping_keeps_the_best_weights(simulated_words, tmp_path):
+    (stopped,) = fit(simulated_words, tmp_path / "a", "paper_mlp", **{"model.steps": 5000, "trainer.patience": 2})
+    last = torch.load(tmp_path / "a/checkpoints/stack/last.ckpt", weights_only=True)["global_step"]
+    assert last < 5000
+    assert_same_weights(stopped, fit(simulated_words, tmp_path / "b", "paper_mlp", **{"model.steps": last - 10})[0])
+
+
+def test_two_processes_give_the_result_of_one(simulated_words, tmp_path):
+    (one,), (two,) = (fit(simulated_words, tmp_path / str(n), "paper_mlp", **{"device.count": n}) for n in (1, 2))
+    assert_same_weights(one, two)
+
+
+@pytest.mark.parametrize("settings", [{"trainer.precision": "bf16-mixed"}, {"device.count": 2}])
+def test_the_encoder_learns_in_mixed_precision_and_on_two_processes(simulated_words, settings, tmp_path, device):
+    settings = {"model.steps": 80, "trainer.steps_per_epoch": 40, **settings}
+    job, folds = prepare(
+        simulated_words,
+        tmp_path,
+        "default",
+        **settings,
+        **{"device.kind": "cpu" if "device.count" in settings else str(device)},
+    )
+    (model,) = fit_models(job, folds)
+    words, pairs = describe_pairs(simulated_words, type(model))
+    assert metrics.auc(model(words, pairs).numpy(), simulated_words.different) > 0.85
+
+
+def test_recalibration_changes_only_the_calibration(simulated_words, tmp_path):
+    shipped = load_model("default")
+    (model,) = fit(simulated_words, tmp_path / "a", "default", **{"model.init": "default", "model.steps": 0})
+    assert_same_weights(model, shipped)
+    assert model.calibration.slope != shipped.calibration.slope
+    assert model.calibration.max_log10_lr == pytest.approx(np.log10(28))  # eight pens
+    (tuned,) = fit(simulated_words, tmp_path / "b", "default", **{"model.init": "default", "model.learning_rate": 1e-4})
+    assert 0 < (tuned.first.weight - shipped.first.weight).abs().max() < 0.01
+
+
+def test_weights_round_trip_and_a_pickle_is_refused(tmp_path):
+    save_model(load_model("default"), tmp_path / "a.safetensors")
+    assert fingerprint(load_model(tmp_path / "a.safetensors")) == fingerprint(load_model("default"))
+    torch.save(load_model("default"), tmp_path / "a.pt")
+    with pytest.raises(InputError, match=r"a\.pt"):
+        load_model(tmp_path / "a.pt")
+
+
+def test_metrics_and_calibration_match_scikit_learn():
+    rng = np.random.default_rng(0)
+    different = rng.random(500) < 0.3
+    scores = (rng.normal(size=500) + 2 * different).round(1)
+    weights = np.where(different, 1 / different.sum(), 1 / (~different).sum())
+    assert metrics.auc(scores, different) == pytest.approx(roc_auc_score(different, scores))
+    assert metrics.cllr(scores, different) == pytest.approx(
+        log_loss(different, 1 / (1 + np.exp(-scores)), sample_weight=weights) / np.log(2)
+    )
+    theirs = LogisticRegression(C=1e9, class_weight="balanced", tol=1e-8).fit(scores[:, None], different)
+    assert fit_line(scores, different) == pytest.approx((theirs.coef_.item(), theirs.intercept_.item()), abs=1e-3)
+
+
+def test_intervals_resample_documents_not_pairs():
+    right, documents = np.repeat(np.arange(20) % 2, 100), np.repeat(np.arange(20), 100)
+    low, high = metrics.mean_with_interval(right, documents)["interval"]
+    assert high - low == pytest.approx(2 * 1.96 * 0.5 / 20**0.5, abs=0.08)
