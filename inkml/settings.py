@@ -50,7 +50,7 @@ class Thresholds(Group):
 class Cube(Group):
     method: CubeMethod = "adaptive"
     thresholds: Thresholds = Thresholds()
-    bands: tuple[NonNegativeInt, ...] | None = Field(None, min_length=1)
+    bands: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
     wavelengths: tuple[float, float] | None = None
     saturation: PositiveFloat | None = None
     variable: str | None = None

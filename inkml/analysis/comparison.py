@@ -108,7 +108,7 @@ def _compare_cubes(a: Sample, b: Sample, scanner: Scanner) -> Comparison:
         np.asarray(ink.bands if each.page.wavelengths is None else each.page.wavelengths[ink.bands])
         for ink, each in zip(inks, (a, b), strict=True)
     ]
-    if bands[0].shape != bands[1].shape or not np.allclose(*bands, atol=0.5, rtol=0):
+    if bands[0].shape != bands[1].shape or not np.allclose(bands[0], bands[1], atol=0.5, rtol=0):
         raise InputError(f"{a.name} and {b.name}: their bands differ ({len(bands[0])} and {len(bands[1])})")
     ratio = gap_between(*sorted(inks, key=lambda ink: (len(ink), float(ink.spectra.sum()))))
     comparison = _decide(math.log10(max(ratio, 1e-9)), reason="no likelihood ratio: cubes are not calibrated")

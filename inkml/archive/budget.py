@@ -75,8 +75,8 @@ def _with_threshold(results: Path, threshold: float) -> Iterator[dict]:
 def _altered_scores(labels: Path, pages: list[tuple[str, int, float | None]]) -> np.ndarray:
     """The highest score of each file or page that is labelled as altered; one that was not judged counts as missed."""
     by_path: dict[Path, dict[int, float]] = {}
-    for path, page, score in pages:
-        by_path.setdefault(Path(path).resolve(), {})[page] = -math.inf if score is None else score
+    for name, number, score in pages:
+        by_path.setdefault(Path(name).resolve(), {})[number] = -math.inf if score is None else score
     altered = {}
     for row in read_table(labels, ("path", "altered")):
         answer = ANSWERS.get(row.cells["altered"].lower().replace(",", "."))

@@ -36,7 +36,7 @@ class LocalPool:
         keep_freed_memory()
         threads = max(1, (cores or usable_cores()) // workers)
         context = multiprocessing.get_context("spawn")
-        self.pool = ProcessPool(workers, initializer=worker.start, initargs=(options, threads), context=context)  # type: ignore[arg-type]
+        self.pool = ProcessPool(workers, initializer=worker.start, initargs=(options, threads), context=context)
 
     @cached_property
     def identity(self) -> dict[str, Any]:

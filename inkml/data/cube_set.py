@@ -76,7 +76,7 @@ def load_cube_table(path: Path) -> list[LabelledCube]:
 
 def load_note_table(path: Path) -> list[Note]:
     """A CSV with ``cube,pen,writer``, and optionally ``colour``."""
-    notes = []
+    notes: list[Note] = []
     for row in read_table(path, ("cube", "pen", "writer")):
         pixels = find_ink_pixels(open_document(row.path("cube")).read(AS_CUBE), AS_CUBE.cube, CPU)
         if not len(pixels):

@@ -15,7 +15,7 @@ from inkml.ink.sheet import absorption_of
 from inkml.ink.word import Word
 
 TILE = 128
-FORMS, FORM_SIZE = 150, (640, 896)
+FORMS, FORM_SIZE = 240, (640, 896)
 GENERATED_WORDS = 150
 IGNORED = 128  # between the labels 0 and 255
 
@@ -115,6 +115,10 @@ class Tiles:
 
     def _word(self, scale: float, angle: float, rng: np.random.Generator) -> np.ndarray:
         word = self.words[rng.integers(len(self.words))]
+        if rng.random() < 0.3:  # a lone letter or digit, cut where the word is thinnest
+            gaps = np.flatnonzero(_deepest(word).max(0) < 40)
+            ends = gaps[gaps > (start := rng.choice(gaps) if len(gaps) else 0) + 15]
+            word = word[:, start : ends[0]] if len(ends) else word
         if rng.random() < 0.3:  # a felt tip, or a broad nib
             word = cv2.dilate(word, np.ones(rng.integers(1, 6, 2), np.uint8))
         size = 0.5 * scale * np.exp(rng.uniform(-0.35, 0.35))
@@ -131,5 +135,5 @@ def _view(image: np.ndarray, scale: float, angle: float, rng: np.random.Generato
     """A tile around a random point of ``image``."""
     centre = rng.uniform(0, image.shape[1::-1])
     matrix = cv2.getRotationMatrix2D(centre.tolist(), angle, float(scale))
-    matrix[:, 2] += TILE / 2 - centre + rng.uniform(-spill, spill, 2)
+    matrix[:, 2] = matrix[:, 2] + TILE / 2 - centre + rng.uniform(-spill, spill, 2)
     return cv2.warpAffine(image, matrix, (TILE, TILE)).astype(np.float32) / 255

@@ -38,6 +38,8 @@ class Form:
         style = self.rng.random()
         if style < 0.2:
             words = [f"{self.rng.integers(10 ** len(word))}{self.rng.choice(list('  ,.-/:'))}" for word in words]
+        if self.rng.random() < 0.15:  # spaced out, as in an account number
+            words = [" ".join(word) for word in words]
         return " ".join(words).upper() if style > 0.7 else " ".join(words).title() if style > 0.5 else " ".join(words)
 
     def _print(self, layer: Image.Image, strength: float, colourful: float, worn: bool = False) -> None:

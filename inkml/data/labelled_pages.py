@@ -75,9 +75,9 @@ def keep_only(
     for word in kept:
         spared[word.box.slices] = True
     for area in page.fields(rgb.shape):
-        word = Word.of(rgb[area.slices])
-        paper = word.strokes.paper.permute(1, 2, 0).numpy()
-        gone = dilate(word.strokes.mask, 3).numpy() & ~spared[area.slices]
+        strokes = Word.of(rgb[area.slices]).strokes
+        paper = strokes.paper.permute(1, 2, 0).numpy()
+        gone = dilate(strokes.mask, 3).numpy() & ~spared[area.slices]
         painted[area.slices][gone] = (paper[gone] + rng.normal(0, 2, (gone.sum(), 1))).clip(0, 255)
     return painted
 

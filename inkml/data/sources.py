@@ -62,7 +62,7 @@ class Idrbt(Group):
 
 class Simulated(Group):
     kind: Literal["simulated"] = "simulated"
-    seed: int = Field(0, ge=0)
+    seed: int = Field(default=0, ge=0)
     documents: PositiveInt = 40
 
     def load(self) -> WordSet:

@@ -21,7 +21,7 @@ class Split(Group):
     folds: tuple[str, ...] | None = None
     # auto: documents, except in a lone evaluation, where nothing is chosen and so every pair can train
     validation: Literal["auto", "none", "pairs", "documents", "pens"] = "auto"
-    inner_folds: int = Field(1, ge=1, le=PARTS)
+    inner_folds: int = Field(default=1, ge=1, le=PARTS)
     seed: int = 0
 
 
@@ -72,12 +72,12 @@ def _outer_folds(words: WordSet, split: Split) -> dict[str, tuple[tuple[str, ...
     if (labels == "").any():
         raise SettingsError("split=unseen_writers needs a writer for every word")
     present = [frozenset(labels[group].tolist()) for group in words.groups]
-    folds = {}
+    folds: dict[str, tuple[tuple[str, ...], np.ndarray, np.ndarray]] = {}
     for held_out in _choose(present, split.k, split.max_folds, rng):
         touched = np.array([not own.isdisjoint(held_out) for own in present])[words.pair_group]
         inside = np.array([own.issubset(held_out) for own in present])[words.pair_group]
         # One pen alone makes no different-pen pair, so it is tested against the pens beside it.
-        test = inside if split.k > 1 else np.isin(labels[words.pairs], held_out).any(1)
+        test = inside if split.k > 1 else np.asarray(np.isin(labels[words.pairs], held_out).any(1))
         rest = ~(inside | test) if split.kind == "pen_pair" and split.k > 1 else ~touched
         if test.any():
             folds["-".join(held_out)] = (held_out, rest, test)

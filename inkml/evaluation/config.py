@@ -26,8 +26,8 @@ class Cubes(Group):
     real: str | None = None  # a MATLAB file that holds a cube and its labels
     masks: str | None = None  # CSV: cube, mask
     notes: str | None = None  # CSV: cube, pen, writer
-    seed: int = Field(1, ge=0)  # of the simulated inks; the default method was designed on seed 0
-    writers: int = Field(7, ge=2)
+    seed: int = Field(default=1, ge=0)  # of the simulated inks; the default method was designed on seed 0
+    writers: int = Field(default=7, ge=2)
     search_stride: PositiveInt = 12
     search_cubes: PositiveInt = 3
     most_bands: PositiveInt = 6

@@ -55,7 +55,8 @@ class Outcome:
 
 
 def load_sources(config: RunConfig) -> list[Source]:
-    cubes, sources = config.cubes, []
+    cubes = config.cubes
+    sources: list[Source] = []
     for name in cubes.sources:
         if name == "real":
             sources += _real_sources(given_path("cubes.real", cubes.real, "uwa/Blue_1_1-2.mat"))

@@ -99,7 +99,7 @@ class Rule:
 
 def fit_rules(cases: Sequence[Case]) -> dict[str, Rule]:
     truth = np.concatenate([case.truth() for case in cases])
-    selected = {criterion: select_bands(cases, criterion) for criterion in ("schwarz", "p2p")}  # type: ignore[arg-type]
+    selected = {criterion: select_bands(cases, criterion) for criterion in ("schwarz", "p2p")}
     rules = {}
     for method, (criterion, selects, outlier) in PAPER_METHODS.items():
         bands, undecided = selected[criterion] if selects else None, np.ones_like(truth)

@@ -5,7 +5,7 @@ import numpy as np
 from inkml.records import CannotJudge
 
 MIN_STROKE_WIDTH = 1.75
-MAX_JPEG_STEP = 50.0
+MAX_JPEG_STEP = 21.0  # quality 60
 MIN_INK_PIXELS = 60
 
 

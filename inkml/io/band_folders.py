@@ -28,7 +28,7 @@ def are_bands(pictures: list[Path], asked_for: bool) -> bool:
 def _show_one_scene(pair: list[np.ndarray]) -> bool:
     import cv2
 
-    if pair[0].shape != pair[1].shape or pair[0].shape[1] < 3 or np.array_equal(*pair):
+    if pair[0].shape != pair[1].shape or pair[0].shape[1] < 3 or np.array_equal(pair[0], pair[1]):
         return False
     smooth = cv2.GaussianBlur(np.dstack(pair).astype(np.float32), (0, 0), 1.5)
     edges = (smooth[:, 2:] - smooth[:, :-2]).reshape(-1, 2)

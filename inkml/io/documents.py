@@ -122,7 +122,7 @@ def open_document(path: PathLike) -> Document:
 
 def find_documents(inputs: Iterable[PathLike], kind: str = "auto", skip: Path | None = None) -> Iterator[Document]:
     """The documents in files, folders and globs, but not hidden files, earlier reports or the folder ``skip``."""
-    for given in map(os.fspath, inputs):
+    for given in map(str, map(Path, inputs)):
         is_pattern = glob.has_magic(given) and not os.path.lexists(given)
         found = False
         for path in map(Path, glob.iglob(given, recursive=True) if is_pattern else [given]):  # noqa: PTH207

@@ -17,6 +17,7 @@ from inkml.records import InputError
 TIFF_SUFFIXES = {".tif", ".tiff"}
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", *TIFF_SUFFIXES}
 Photometric = tifffile.PHOTOMETRIC
+COLOUR_SPACES: dict[int, str] = {Photometric.RGB: "rgb", Photometric.YCBCR: "rgb", Photometric.SEPARATED: "cmyk"}
 
 
 def count_pages(path: Path) -> int:
@@ -79,11 +80,11 @@ def _read_tiff(page: tifffile.TiffPage) -> Page:
         pixels = np.moveaxis(pixels, 0, -1)
     orientation = page.tags.valueof("Orientation", 1)
     alphas = sum(extra != tifffile.EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples)
-    space = {Photometric.RGB: "rgb", Photometric.YCBCR: "rgb", Photometric.SEPARATED: "cmyk"}.get(page.photometric)
+    space = COLOUR_SPACES.get(page.photometric)
     if page.samplesperpixel - alphas > {"rgb": 3, "cmyk": 4, None: 1}[space]:
         return Page.of(_upright(pixels, orientation))
     if page.photometric == Photometric.PALETTE:
-        pixels, space = page.colormap.T[pixels.astype(np.intp)], "rgb"
+        pixels, space = np.asarray(page.colormap).T[pixels.astype(np.intp)], "rgb"
         pixels = (pixels >> 8 if pixels.max() > 255 else pixels).astype(np.uint8)
     elif page.photometric == Photometric.MINISWHITE:
         pixels = ~pixels

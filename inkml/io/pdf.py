@@ -45,7 +45,8 @@ def read_pdf(path: Path, number: int) -> Page:
         page = document[number]
         pictures = list(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
         for picture in pictures:
-            check_size(*picture.get_px_size(), 3)
+            width, height = picture.get_px_size()
+            check_size(height, width, 3)
         steps = [
             jpeg_step(Image.open(io.BytesIO(picture.get_data(decode_simple=True)))) or 0
             for picture in pictures

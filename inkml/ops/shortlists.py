@@ -26,13 +26,12 @@ def faiss_index(points: Tensor) -> Index:
 
     scale = points.abs().max().clamp(min=1e-100)  # keeps squares inside float32's range
     stored = (points / scale).float().cpu().numpy()
-    on_gpu = points.is_cuda and faiss.get_num_gpus() > 0
-    resources = faiss.StandardGpuResources() if on_gpu else None
+    resources = faiss.StandardGpuResources() if points.is_cuda and faiss.get_num_gpus() else None
     rounding = 2 * (points.shape[1] + 4) * torch.finfo(torch.float32).eps
 
     def search(rows: Tensor, width: int) -> Shortlist:
         queries = stored[rows.cpu().numpy()]
-        if on_gpu:
+        if resources is not None:
             squared, indices = faiss.knn_gpu(resources, queries, stored, width, device=points.device.index)
         else:
             squared, indices = faiss.knn(queries, stored, width)

@@ -15,7 +15,7 @@ class PaperMLPRecipe(Group):
     hidden: PositiveInt = paper_mlp.HIDDEN_UNITS
     steps: PositiveInt = 5000
     learning_rate: PositiveFloat = 0.2
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
     standardise: bool = True
 
 
@@ -24,12 +24,12 @@ class EncoderRecipe(Group):
     init: str | None = None  # weights to start from; with steps=0 they are only recalibrated
     members: PositiveInt = 4
     hidden: PositiveInt = ink_encoder.HIDDEN_UNITS
-    embedding: int = Field(ink_encoder.EMBEDDING, gt=0, multiple_of=ink_encoder.HEADS)
+    embedding: int = Field(default=ink_encoder.EMBEDDING, gt=0, multiple_of=ink_encoder.HEADS)
     steps: NonNegativeInt = 2000
     learning_rate: PositiveFloat = 0.01
     weight_decay: NonNegativeFloat = 0.02
     documents_per_step: PositiveInt = 6
-    pixels_per_word: int = Field(96, gt=0, le=512)
+    pixels_per_word: int = Field(default=96, gt=0, le=512)
     views: PositiveInt = 14
     made_up_weight: NonNegativeFloat = 2.0
     cross_document_weight: NonNegativeFloat = 0.2
@@ -49,7 +49,7 @@ Recipe = Annotated[EncoderRecipe | PaperMLPRecipe | GoraiRecipe | CustomRecipe, 
 
 
 class FinderRecipe(Group):
-    steps: PositiveInt = 4000
+    steps: PositiveInt = 5000
     tiles_per_step: PositiveInt = 12
     learning_rate: PositiveFloat = 0.006
     weight_decay: NonNegativeFloat = 0.02
