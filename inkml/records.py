@@ -90,10 +90,11 @@ class Finding:
     regions: list[Region] = field(default_factory=list)
     windows: list[Window] | None = None
     reason: str | None = None
+    caution: str | None = None  # what made a judged page less sensitive
     # The rest is not part of the JSON record.
     #: ``[H, W]``: each pixel's ink, or -1 where there is none.
     ink_map: np.ndarray | None = field(default=None, repr=False, compare=False)
-    #: For scans, ``[regions, regions]``: each pair's log10 likelihood ratio before it is bounded.
+    #: For scans, ``[regions, regions]``: each pair's log10 evidence, as it was used for grouping.
     pair_evidence: np.ndarray | None = field(default=None, repr=False, compare=False)
     #: For cubes, ``[inks, 2, bands]``: each ink's mean spectrum at unit length, and its standard deviation.
     spectra: np.ndarray | None = field(default=None, repr=False, compare=False)
@@ -114,7 +115,18 @@ class PageResult(Finding):
     picture: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     def to_json(self) -> str:
-        names = ["schema", "path", "page", "sha256", "model", "verdict", "score", "score_between_lines", "reason"]
+        names = [
+            "schema",
+            "path",
+            "page",
+            "sha256",
+            "model",
+            "verdict",
+            "score",
+            "score_between_lines",
+            "reason",
+            "caution",
+        ]
         record = {name: getattr(self, name) for name in names}
         record["regions"] = [vars(region) for region in self.regions]
         if self.windows is not None:

@@ -57,7 +57,7 @@ class Cube(Group):
     white: str | None = None  # reference cubes
     dark: str | None = None
     marks: Literal["handwriting", "all"] = "handwriting"
-    sauvola_k: PositiveFloat = 0.15
+    sauvola_k: PositiveFloat = 0.2
 
 
 class Settings(Group):

@@ -82,13 +82,18 @@ class CellCloud:
         """Each cell's ink, and the ratio of the closest call among the merges."""
         count = max(2, min(START_GROUPS, len(self.means) // 8))
         groups = ops.kmeans(self.means @ _whitening(self.local), count, restarts=2).labels
-        for _ in range(ROUNDS):
+        for round_ in range(ROUNDS):
             # Drift stretches a group; measuring in the groups' own spread lets a gap stand out against it.
             groups = groups.unique(return_inverse=True)[1]
             centres = means_by(self.means, groups, int(groups.max()) + 1)
             offset = self.means - centres[groups]
             whitening = _whitening(offset.T @ offset + PRIOR_CELLS * self.local)
-            groups = torch.cdist(self.means @ whitening, centres @ whitening).argmin(1)
+            white, centres = self.means @ whitening, centres @ whitening
+            if round_ == 0:  # on a large page, k-means spends no group on one word
+                misfits = torch.cdist(white, centres).amin(1).topk(1 + len(white) // 100).indices
+                extra = min(START_GROUPS // 2, len(misfits) // 4)
+                centres = torch.cat([centres, ops.kmeans(white[misfits], extra).centres]) if extra else centres
+            groups = torch.cdist(white, centres).argmin(1)
         closest_call = 0.0
         while (groups := groups.unique(return_inverse=True)[1]).any():
             ratios, sizes = self.gap_ratios(groups).fill_diagonal_(torch.inf), groups.bincount()

@@ -25,12 +25,15 @@ def judge_windows(
 
     labels = torch.zeros_like(ink.x)
     if decision.verdict != "not_differentiated":
-        # The two inks are clearest where the evidence is strongest; over the whole page k-means favours equal shares.
+        # The inks are taken from the windows that hold both; over the whole page k-means favours equal shares.
         if decision.verdict == "mixed_line":
             number = int(torch.stack([each.max() for each in ratios]).argmax())
-            ranges, separation = lines[number].ranges, scores[number][SCORES_OF[method][0]]
-            best = (separation * (ratios[number] > 1)).argmax()
-            clearest = lines[number].pixels[ranges.starts[best] : ranges.stops[best]]
+            ranges, flagged = lines[number].ranges, ratios[number] > 1
+            place = torch.arange(len(lines[number].pixels), device=flagged.device)
+            covered = torch.searchsorted(ranges.starts[flagged], place, right=True) > torch.searchsorted(
+                ranges.stops[flagged], place, right=True
+            )
+            clearest = lines[number].pixels[covered]
         else:
             clearest = torch.cat(samples[int(between.argmax()) :][:2])
         points = functional.normalize(ink.spectra, dim=1)

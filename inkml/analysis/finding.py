@@ -10,21 +10,26 @@ from torch import Tensor
 from inkml.ink import capture
 from inkml.ink.filters import dilate
 from inkml.ink.segments import Segment, segment
-from inkml.ink.sheet import flatten, marks_of
+from inkml.ink.sheet import FlatPage, flatten, marks_of
 from inkml.ink.strokes import luma
 from inkml.ink.word import Word
 from inkml.io.page import Page
-from inkml.models.pair_model import PairModel
+from inkml.models.pair_model import LN_10, PairModel
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box
 
 MARGIN = 3  # of paper around a word, in the finder's pixels
+CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
 WORTH_A_LOOK, CHANGE_OF_INK = 0.0, 2.0  # natural-log LRs
 
 
-def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) -> tuple[list[Segment], int]:
+def find_segments(
+    rgb: np.ndarray, finder: WritingFinder, device: torch.device, false_colour: bool = False
+) -> tuple[list[Segment], int]:
     """The words of ``[H, W, 3]``, in the frame of the page shrunk by the returned factor."""
     flat = flatten(rgb, device)
+    if false_colour:  # an ink that shows in one channel alone is ink all the same
+        flat = FlatPage((CUBE_CONTRAST * flat.absorption.amax(0)).clamp(max=0.9).expand(3, -1, -1), flat.shrink)
     darkness = torch.maximum(luma(flat.absorption), 0.7 * flat.absorption.amax(0))  # red and yellow are bright
     return segment(marks_of(darkness), finder.probability(flat.absorption), darkness), flat.shrink
 
@@ -73,7 +78,7 @@ def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[
 def handwriting_mask(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
     """``[H, W]``: where a cube's false-colour picture shows handwriting."""
     picture = page.picture()
-    segments, shrink = find_segments(picture, finder, device)
+    segments, shrink = find_segments(picture, finder, device, false_colour=True)
     mask = np.zeros(picture.shape[:2], bool)
     for each in segments:
         box, pieces = enlarged(each, shrink, picture.shape)
@@ -81,7 +86,7 @@ def handwriting_mask(page: Page, finder: WritingFinder, device: torch.device) ->
     return dilate(torch.from_numpy(mask).to(device), 1)
 
 
-def split_where_ink_changes(words: list[FoundWord], model: PairModel, rounds: int = 2) -> list[FoundWord]:
+def split_where_ink_changes(words: list[FoundWord], model: PairModel, doubt: float, rounds: int = 2) -> list[FoundWord]:
     """An added digit stands right against the amount, so it is found as part of the same word.
 
     Pieces nominate one cut in each word, and the two sides as wholes must confirm it.
@@ -98,7 +103,7 @@ def split_where_ink_changes(words: list[FoundWord], model: PairModel, rounds: in
             if cut
         ]
         sides = [side for _, *both in trials for side in both]
-        evidence = _weigh(sides, torch.arange(len(sides)).view(-1, 2), model).tolist()
+        evidence = (_weigh(sides, torch.arange(len(sides)).view(-1, 2), model) - doubt * LN_10).tolist()
         settled += [word for (word, *_), value in zip(trials, evidence, strict=True) if value <= CHANGE_OF_INK]
         words = [
             side for (_, *both), value in zip(trials, evidence, strict=True) if value > CHANGE_OF_INK for side in both

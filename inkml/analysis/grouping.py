@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inkml.models.pair_model import LN_10
 from inkml.records import NO_EVIDENCE, Judged, verdict_of
 
 START_GROUPS = 24
@@ -37,11 +36,11 @@ def strongest(evidence: np.ndarray, groups: np.ndarray, lines: np.ndarray) -> tu
     return float(evidence[within].max(initial=NO_EVIDENCE)), float(evidence[between].max(initial=NO_EVIDENCE))
 
 
-def _evidence(log_lr: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _evidence(log10_lr: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """By how much each two groups differ more than is required, in log10 LR."""
     member = np.eye(groups.max() + 1)[groups]
     sizes = member.sum(0)
-    mean = member.T @ log_lr @ member / np.outer(sizes, sizes) / LN_10
+    mean = member.T @ log10_lr @ member / np.outer(sizes, sizes)
     smaller = np.minimum.outer(sizes, sizes)
     # Pairs that share a word are far from independent, so more words add only a little. And the longer the
     # page, the odder its oddest word: an LR over t arises by chance at most once in t.
@@ -49,18 +48,18 @@ def _evidence(log_lr: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return mean * smaller**CORROBORATION - REQUIRED - chance
 
 
-def group_words(log_lr: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, Decision]:
-    """Each word's ink, from ``[words, words]`` natural-log likelihood ratios. The number of inks is not assumed."""
-    from scipy.cluster.hierarchy import fcluster, linkage
-
+def group_words(log10_lr: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, Decision]:
+    """Each word's ink, from ``[words, words]`` evidence. The number of inks is not assumed."""
     groups = np.arange(len(lines))
     if len(lines) > START_GROUPS:
-        distances = log_lr[np.triu_indices(len(lines), 1)]
+        from scipy.cluster.hierarchy import fcluster, linkage
+
+        distances = log10_lr[np.triu_indices(len(lines), 1)]
         groups = fcluster(linkage(distances - distances.min(), "average"), START_GROUPS, "maxclust")
     near_misses = np.full(2, NO_EVIDENCE)
     while True:
         groups = np.unique(groups, return_inverse=True)[1]
-        evidence = _evidence(log_lr, groups)
+        evidence = _evidence(log10_lr, groups)
         np.fill_diagonal(evidence, np.inf)
         a, b = np.unravel_index(evidence.argmin(), evidence.shape)
         if evidence[a, b] > 0:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from inkml.analysis.finding import find_words, split_where_ink_changes
 from inkml.analysis.grouping import by_size, group_words
+from inkml.analysis.page_doubt import discounted, light_doubt
 from inkml.ink import capture
 from inkml.ink.lines import lines_of_boxes
 from inkml.ink.word import Word
@@ -18,6 +19,7 @@ from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box, CannotJudge, Finding, InputError, Region
 
 MAX_REGIONS = 3000
+UNEVEN = "the light or the paper is uneven, so only clear differences show; a flat-bed scan shows more"
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ def found_writing(page: Page, finder: WritingFinder, model: PairModel) -> Writin
         raise CannotJudge("insufficient_ink", "no handwriting was found; if there is some, mark it with --regions")
     _check_count(len(found))
     check_page(page)
-    found = split_where_ink_changes(found, model)
+    found = split_where_ink_changes(found, model, light_doubt(np.array([each.word.paper_level for each in found])))
     return _describe([each.box for each in found], [each.line for each in found], [each.word for each in found], model)
 
 
@@ -92,14 +94,19 @@ def weigh_pairs(pages: Sequence[Writing], model: PairModel) -> list[np.ndarray]:
 
 
 def judge_writing(writing: Writing, log_lr: np.ndarray) -> Finding:
-    groups, decision = group_words(log_lr, writing.lines[writing.judged])
+    papers = np.array([writing.words[at].paper_level for at in writing.judged])
+    judged_lines, corners = writing.lines[writing.judged], np.array(writing.boxes)[writing.judged]
+    log10_lr = discounted(log_lr / LN_10, papers, judged_lines, corners.sum(1))
+    groups, decision = group_words(log10_lr, judged_lines)
     rank = by_size(groups, np.array([writing.words[at].ink_pixels for at in writing.judged]))
     inks = dict(zip(writing.judged.tolist(), rank[groups].tolist(), strict=True))
     lines = writing.lines.tolist()
     regions = [Region(box, lines[at], inks.get(at)) for at, box in enumerate(writing.boxes)]
     evidence = np.full((len(regions),) * 2, np.nan, np.float32)
-    evidence[np.ix_(writing.judged, writing.judged)] = log_lr / LN_10
-    return Finding(**vars(decision), regions=regions, pair_evidence=evidence)
+    evidence[np.ix_(writing.judged, writing.judged)] = log10_lr
+    return Finding(
+        **vars(decision), regions=regions, caution=UNEVEN * (light_doubt(papers) > 0.5) or None, pair_evidence=evidence
+    )
 
 
 def with_ink_map(finding: Finding, writing: Writing, shape: tuple[int, ...]) -> Finding:

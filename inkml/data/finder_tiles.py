@@ -10,12 +10,12 @@ from inkml.data.cache import cached_array
 from inkml.data.forms import random_form
 from inkml.data.handwriting import GLYPHS, Writer, write_word
 from inkml.data.labelled_pages import LabelledPage
-from inkml.ink.filters import dilate
+from inkml.ink.filters import dilate, erode
 from inkml.ink.sheet import absorption_of
 from inkml.ink.word import Word
 
 TILE = 128
-FORMS, FORM_SIZE = 240, (640, 896)
+FORMS, FORM_SIZE = 250, (640, 896)
 GENERATED_WORDS = 150
 IGNORED = 128  # between the labels 0 and 255
 
@@ -45,10 +45,13 @@ def _real_page(page: LabelledPage) -> tuple[np.ndarray, list[np.ndarray]]:
     """Absorption and label as ``[h, w, 4]``; and each word's absorption alone, at full size."""
     rgb, words = page.read(), []
     labels = np.zeros(rgb.shape[:2], np.uint8)
-    for area in page.fields(rgb.shape):
+    for area in page.fields(rgb.shape, 24):
         labels[area.slices][Word.of(rgb[area.slices]).strokes.clear.numpy()] = IGNORED
     for box in page.other:
-        labels[box.grown(12, rgb.shape).slices] = IGNORED
+        place = box.grown(12, rgb.shape).slices
+        dark = Word.of(rgb[place]).strokes.darkness > 0.3
+        frames = dilate(erode(dilate(dark, 1, 0), 0, 60), 1, 62) | dilate(erode(dilate(dark, 0, 1), 29, 0), 31, 1)
+        labels[place][~frames.numpy()] = IGNORED
     for word in page.words:
         strokes = Word.of(rgb[word.box.slices]).strokes
         labels[word.box.slices][dilate(strokes.mask, 5).numpy()] = IGNORED

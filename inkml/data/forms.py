@@ -125,13 +125,16 @@ class Form:
             draw.ellipse((x, y, x + size, y + size), int(self.rng.integers(256)), 255, self._between(2, 14))
         else:
             corners = (self.rng.uniform(0, size, (self._between(3, 6), 2)) + np.array([x, y])).ravel().tolist()
-            draw.polygon(corners, 255 * (style > 0.7), 255, self._between(6, 16))
+            if style > 0.8:
+                draw.polygon(corners, 255)
+            else:
+                draw.line([*corners, *corners[:2]], 255, self._between(9, 22), "curve")
         self._print(layer, self.rng.uniform(0.5, 1), 0.5)
 
 
 def random_form(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     form = Form(height, width, rng)
-    for draw, mean in ((form.pattern, 0.3), (form.rules, 1.3), (form.text, 2.2), (form.stamp, 0.5), (form.emblem, 1.0)):
+    for draw, mean in ((form.pattern, 0.3), (form.rules, 1.3), (form.text, 2.2), (form.stamp, 0.5), (form.emblem, 1.8)):
         for _ in range(min(rng.poisson(mean), round(2 * mean + 0.5))):
             draw()
     return form.light

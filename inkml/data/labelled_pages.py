@@ -13,8 +13,6 @@ from inkml.io.documents import open_document
 from inkml.io.tables import BOX_COLUMNS, Row, read_table
 from inkml.records import Box
 
-FIELD_MARGIN = 24
-
 
 @dataclass(frozen=True)
 class LabelledWord:
@@ -41,12 +39,12 @@ class LabelledPage:
             page.check_box(word.box)
         return page.picture()
 
-    def fields(self, shape: tuple[int, ...]) -> list[Box]:
-        """Around each field's words, with room for the commas and dashes that have no box."""
+    def fields(self, shape: tuple[int, ...], margin: int) -> list[Box]:
+        """Around each field's words, and so around the commas between them, which have no box."""
         by_field: dict[object, list[Box]] = {}
         for word in self.words:
             by_field.setdefault(word.field or word.box, []).append(word.box)
-        return [Box.around(boxes).grown(FIELD_MARGIN, shape, 4) for boxes in by_field.values()]
+        return [Box.around(boxes).grown(margin, shape, 4) for boxes in by_field.values()]
 
 
 def labelled_pages(rows: Sequence[tuple[Path, Row]], other_table: Path | None) -> list[LabelledPage]:
@@ -74,7 +72,7 @@ def keep_only(
     spared, painted = np.zeros(rgb.shape[:2], bool), rgb.copy()
     for word in kept:
         spared[word.box.slices] = True
-    for area in page.fields(rgb.shape):
+    for area in page.fields(rgb.shape, 2):
         strokes = Word.of(rgb[area.slices]).strokes
         paper = strokes.paper.permute(1, 2, 0).numpy()
         gone = dilate(strokes.mask, 3).numpy() & ~spared[area.slices]

@@ -62,7 +62,7 @@ def train_finder(config: RunConfig, words: WordSet, folder: Path) -> dict:
 
 def _pen_halves(pages: Sequence[LabelledPage]) -> list[int]:
     """Two halves of the pages that share no pen: on the cheques, the blue and the black."""
-    count, family = connected_components([[bool(a.pens & b.pens) for a in pages] for b in pages])
+    count, family = connected_components(np.array([[bool(a.pens & b.pens) for a in pages] for b in pages]))
     if count < 2:
         raise SettingsError("the pages cannot be split into two sets with no pen in common")
     return (family % 2).tolist()

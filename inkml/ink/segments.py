@@ -11,6 +11,7 @@ from inkml.records import Box
 
 # In letter heights.
 WORD_GAP, LINE_GAP, PIECE_WIDTH = 0.6, 0.12, 0.9
+FLATTEST = 0.4
 FEWEST_PIXELS = 24
 MOST_PIECES = 8
 SURE = 0.75
@@ -79,6 +80,23 @@ def _pieces(strokes: np.ndarray, letter: float) -> np.ndarray:
     return pieces
 
 
+def _parted(joined: np.ndarray, mask: np.ndarray, letter: float) -> np.ndarray:
+    """Cut through the tails and stems that tie words of neighbouring lines together."""
+    blobs, stats = _label(joined)
+    reach = max(2, round(letter / 4))
+    for number in np.flatnonzero(stats[:, 3] > 2.2 * letter):
+        x, y, width, height, _ = stats[number].tolist()
+        area = Box(x, y, x + width, y + height).slices
+        own = blobs[area] == number + 1
+        ink = np.convolve((mask[area] & own).sum(1), np.ones(reach) / reach, "same")
+        lowest = cv2.erode(ink[:, None], np.ones((2 * round(letter) + 1, 1)))[:, 0]
+        banks = np.minimum(np.maximum.accumulate(ink), np.maximum.accumulate(ink[::-1])[::-1])
+        rows = (ink == lowest) & (ink < 0.4 * banks) & (banks > 0.3 * ink.max())
+        rows[1:] &= ~rows[:-1].copy()
+        joined[area][rows] &= ~own[rows]
+    return joined
+
+
 def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tensor) -> list[Segment]:
     """The words among ``[H, W]`` marks, given each pixel's probability of being handwriting."""
     mask, sure, depth = (each.cpu().numpy() for each in (marks & (probability > 0.5), probability, darkness))
@@ -88,7 +106,7 @@ def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tens
         mask, sure, depth = (np.ascontiguousarray(each.T) for each in (mask, sure, depth))
     stats = _label(mask)[1]
     letter = _weighted_median(stats[:, 3], stats[:, 4])
-    blobs, stats = _label(_joined(mask, LINE_GAP * letter, WORD_GAP * letter))
+    blobs, stats = _label(_parted(_joined(mask, LINE_GAP * letter, WORD_GAP * letter), mask, letter))
     faintest = max(FAINTEST, FAINTEST_SHARE * np.quantile(depth[mask], 0.9))
 
     found = []
@@ -102,7 +120,8 @@ def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tens
         ):
             left, top, width, height = cv2.boundingRect(own.astype(np.uint8))
             strokes = own[top : top + height, left : left + width]
-            found.append((Box(x + left, y + top, x + left + width, y + top + height), _pieces(strokes, letter)))
+            if height >= FLATTEST * letter:  # a dash is drawn fast, and comes out paler than the writing
+                found.append((Box(x + left, y + top, x + left + width, y + top + height), _pieces(strokes, letter)))
     slope = skew_of(mask)
     shifts = [round(slope * (box.x0 + box.x1) / 2) for box, _ in found]
     lines = assign_lines(

@@ -15,6 +15,7 @@ from inkml.ink.strokes import luma
 THICKEST, THINNEST = 4.0, 1.25  # stroke widths, in pixels, that the finder was trained around
 SMALL_PAGE = 1200
 DESK_CONTRAST = 0.5
+SHARP_EDGE, EDGE_MARGIN = 0.4, 3  # a step in log brightness; pixels of the paper map
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,28 @@ def find_sheet(paper: Tensor) -> Tensor:
         or np.median(whiteness[~bright]) > DESK_CONTRAST * np.median(whiteness[bright])
     ):
         return torch.ones_like(paper[0], dtype=torch.bool)
-    # Shadow on the sheet is still far whiter than the desk.
+    # Shadow and tint on the sheet are still far whiter than the desk.
     level = np.sqrt((np.median(whiteness[~bright]) + 1.0) * np.median(whiteness[bright]))
-    outlines = cv2.findContours((whiteness > level).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)[0]
-    areas = [cv2.contourArea(outline) for outline in outlines]
-    large = [outline for outline, area in zip(outlines, areas, strict=True) if area >= 0.15 * max(areas)]
-    sheet = cv2.fillConvexPoly(np.zeros_like(whiteness), cv2.convexHull(np.concatenate(large)), 1)
-    return erode(torch.from_numpy(sheet > 0).to(paper.device), 2)
+    outlines = cv2.findContours((whiteness > level).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+    sharp = cv2.morphologyEx(np.log(whiteness + np.float32(8)), cv2.MORPH_GRADIENT, np.ones((3, 3))) > SHARP_EDGE
+    largest = max(map(cv2.contourArea, outlines))
+    sheets = [_inside_edges(each[:, 0], sharp) for each in outlines if cv2.contourArea(each) >= 0.15 * largest]
+    return torch.from_numpy(np.any(sheets, 0)).to(paper.device)
+
+
+def _inside_edges(outline: np.ndarray, sharp: np.ndarray) -> np.ndarray:
+    """Inside four straight edges. Where a lamp's reflection joins the desk to the sheet, the outline is not sharp."""
+    corners = cv2.boxPoints(cv2.minAreaRect(outline))
+    outward = corners + np.roll(corners, 1, 0) - 2 * corners.mean(0)
+    side = ((outline - corners.mean(0)) @ outward.T / np.square(outward).sum(1).clip(1)).argmax(1)
+    y, x = np.ogrid[: sharp.shape[0], : sharp.shape[1]]
+    inside = cv2.fillConvexPoly(np.zeros(sharp.shape, np.uint8), cv2.convexHull(outline), 1) > 0
+    for number, direction in enumerate(outward):
+        edge = outline[(side == number) & sharp[outline[:, 1], outline[:, 0]]]
+        if len(edge) > max(1, 0.2 * (side == number).sum()):
+            dx, dy, x0, y0 = cv2.fitLine(edge, cv2.DIST_L1, 0, 0.01, 0.01).ravel()
+            inside &= np.sign(dy * direction[0] - dx * direction[1]) * (dy * (x - x0) - dx * (y - y0)) < -EDGE_MARGIN
+    return inside
 
 
 def _flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:

@@ -109,10 +109,14 @@ def find_ink_pixels(
     Of the last, only what lies in the ``handwriting`` mask is kept. Saturated pixels are left out.
     """
     reader = _Reader(page, settings, device)
-    grey = torch.cat([strip @ (1 / reader.level / len(reader.level)) for _, strip in reader.strips()]).float()
-    recorded = grey != 0
+    # An ink may fade in part of the spectrum, so each third of the bands gets its own picture.
+    count = len(reader.level)
+    thirds = functional.one_hot(torch.arange(count, device=device) * min(3, count) // count).float()
+    weights = thirds / thirds.sum(0) / reader.level[:, None]
+    greys = torch.cat([strip @ weights for _, strip in reader.strips()]).permute(2, 0, 1)
+    recorded = greys.any(0)
     paper_is_zero = recorded.float().mean() < 0.6 and erode(recorded, 6).sum() <= 0.3 * recorded.sum()
-    found = recorded if paper_is_zero else _dark_marks(grey, recorded, settings.sauvola_k)
+    found = recorded if paper_is_zero else _dark_marks(greys, recorded, settings.sauvola_k)
     ink = found if mask is None else mask.to(device) & recorded
     if handwriting is not None and not paper_is_zero:
         ink = ink & handwriting()
@@ -130,7 +134,7 @@ def find_ink_pixels(
     keep = torch.cat(unsaturated)
     if cells and bare.any():
         values = values / _paper_at(torch.cat(cells, 1), x, y)
-    pixels = InkPixels(x, y, values, (grey.shape[0], grey.shape[1]), reader.bands)
+    pixels = InkPixels(x, y, values, (ink.shape[0], ink.shape[1]), reader.bands)
     order = x.argsort(stable=True)
     return pixels.take(order[keep[order]])
 
@@ -141,11 +145,13 @@ def _paper_at(cells: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return paper[:, y // PAPER_CELL, x // PAPER_CELL].T.clamp(min=1e-6 * float(paper.max()))
 
 
-def _dark_marks(grey: Tensor, recorded: Tensor, k: float) -> Tensor:
-    level = grey[recorded].median()
-    grey = (grey / level).where(recorded, 1)
-    marks = sauvola(grey, 20, k)
+def _dark_marks(greys: Tensor, recorded: Tensor, k: float) -> Tensor:
+    def marks_within(radius: int) -> Tensor:
+        levelled = ((grey / grey[recorded].median()).where(recorded, 1) for grey in greys)
+        return torch.stack([sauvola(grey, radius, k) for grey in levelled]).any(0)
+
+    marks = marks_within(20)
     if (width := mask_stroke_width(marks)) > 5:
-        marks = sauvola(grey, round(5 * width), k)
+        marks = marks_within(round(5 * width))
     pieces = components(marks).long()
     return marks & (pieces.flatten().bincount()[pieces] >= SMALLEST_MARK)

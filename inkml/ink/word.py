@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from inkml.ink.filters import resize
-from inkml.ink.strokes import Strokes, find_strokes
+from inkml.ink.strokes import Strokes, find_strokes, luma
 from inkml.records import Box
 
 WIDEST_STROKE = 5.6
@@ -42,6 +42,10 @@ class Word:
     @cached_property
     def stroke_width(self) -> float:
         return self.strokes.width if self.ink_pixels else 0.0
+
+    @property
+    def paper_level(self) -> float:
+        return float(luma(self.strokes.paper[:, ::4, ::4]).median().clamp(min=1))
 
     def halved(self, times: int) -> "Word":
         if times == 0:

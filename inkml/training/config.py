@@ -9,6 +9,8 @@ from inkml.data.splits import Split
 from inkml.models import ink_encoder, paper_mlp
 from inkml.settings import Group
 
+Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
+
 
 class PaperMLPRecipe(Group):
     kind: Literal["paper_mlp"] = "paper_mlp"
@@ -50,13 +52,14 @@ Recipe = Annotated[EncoderRecipe | PaperMLPRecipe | GoraiRecipe | CustomRecipe, 
 
 class FinderRecipe(Group):
     steps: PositiveInt = 5000
+    precision: Precision = "bf16-mixed"
     tiles_per_step: PositiveInt = 12
     learning_rate: PositiveFloat = 0.006
     weight_decay: NonNegativeFloat = 0.02
 
 
 class Trainer(Group):
-    precision: Literal["32-true", "bf16-mixed", "16-mixed"] = "32-true"
+    precision: Precision = "32-true"
     steps_per_epoch: PositiveInt = 250  # between validations, and between checkpoints
     patience: PositiveInt | None = None  # validations without improvement before a model stops
     parallel_folds: PositiveInt | None = None  # on a CPU; by default one a core

@@ -49,7 +49,10 @@ def fit_finder(pages: Sequence[LabelledPage], config: TrainConfig, folder: Path,
     path = folder / f"{name}.safetensors"
     if not path.exists():
         module = FinderTraining(Tiles(pages), config.finder, config.seed)
-        run_lightning(module, config, folder, name, config.finder.steps, clip=2.0)
+        trainer = config.trainer.model_copy(update={"precision": config.finder.precision})
+        run_lightning(
+            module, config.model_copy(update={"trainer": trainer}), folder, name, config.finder.steps, clip=2.0
+        )
         save_finder(
             module.finder,
             path,

@@ -1,0 +1,28 @@
+"""What a page itself says about how far the pair model can be trusted on it. All in log10 LR.
+
+The model was calibrated on one flat-bed scanner. Under a lamp, or on a noisier scanner, one ink looks like several.
+"""
+
+import numpy as np
+
+EVEN_LIGHT, UNEVEN_LIGHT = 0.05, 0.15  # interquartile range of the paper's log brightness
+MOST_FOR_LIGHT = 2.5
+PER_PAPER_STEP = 4.0
+USUAL_NEIGHBOURS = -0.8
+FEWEST_NEIGHBOURS = 20
+
+
+def light_doubt(paper_levels: np.ndarray) -> float:
+    low, high = np.quantile(np.log(paper_levels), (0.25, 0.75))
+    return float(np.interp(high - low, (EVEN_LIGHT, UNEVEN_LIGHT), (0, MOST_FOR_LIGHT)))
+
+
+def discounted(log10_lr: np.ndarray, paper_levels: np.ndarray, lines: np.ndarray, centres: np.ndarray) -> np.ndarray:
+    """``[words, words]`` evidence, less what the paper, the light and the page's own noise explain."""
+    step = np.abs(np.subtract.outer(*[np.log(paper_levels)] * 2))
+    log10_lr = log10_lr - PER_PAPER_STEP * (step - EVEN_LIGHT).clip(0)
+    # On a long page most words share the ink of the word before them, altered or not.
+    order = np.lexsort((centres, lines))
+    neighbours = log10_lr[order[1:], order[:-1]][np.diff(lines[order]) == 0]
+    noise = np.median(neighbours) - USUAL_NEIGHBOURS if len(neighbours) >= FEWEST_NEIGHBOURS else 0
+    return log10_lr - max(noise, light_doubt(paper_levels))
