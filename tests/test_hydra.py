@@ -138,7 +138,7 @@ def test_dansena_tables(run, real_data, tmp_path):
         ("8-9", "93.61"),
         ("all pairs", "93.50"),
     ]
-    assert len(list(csv.DictReader((tmp_path / "table2.csv").open()))) == 4
+    assert len(list(csv.DictReader((tmp_path / "table2.csv").open()))) == 6
 
 
 def test_luo_on_a_users_notes_and_masks(run, inks, tmp_path):

@@ -6,6 +6,7 @@ Hydra's own sweeper stops at the first failed trial, and its Optuna plugin needs
 import itertools
 import logging
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,8 @@ from inkml.evaluation.outputs import markdown, write_table
 from inkml.settings import SettingsError
 
 log = logging.getLogger("inkml")
+# Hydra takes plugins only from this namespace. An alias keeps inkml out of every other Hydra program's start-up.
+PLUGIN_MODULE = "hydra_plugins.inkml"
 SIGNS = {"cllr": 1, "accuracy": -1, "auc": -1}
 
 
@@ -39,8 +42,7 @@ class Trial:
 class RankingSweeper(Sweeper):
     """Ranks trials on their validation pairs. Test figures stay in each trial's folder and play no part."""
 
-    # Hydra loads plugins only from this namespace.
-    __module__ = "hydra_plugins.inkml"
+    __module__ = PLUGIN_MODULE
 
     def __init__(
         self, metric: str, params: dict[str, str], trials: int | None = None, batch: int = 1, seed: int = 0
@@ -147,7 +149,8 @@ class RankingSweeper(Sweeper):
 
 
 def register() -> None:
+    sys.modules[PLUGIN_MODULE] = sys.modules[__name__]
     Plugins.instance().register(RankingSweeper)
-    common = {"_target_": "hydra_plugins.inkml.RankingSweeper", "metric": "cllr", "params": {}}
+    common = {"_target_": f"{PLUGIN_MODULE}.RankingSweeper", "metric": "cllr", "params": {}}
     ConfigStore.instance().store("grid", common, "hydra/sweeper")
     ConfigStore.instance().store("optuna", {**common, "trials": 20, "batch": 1, "seed": 0}, "hydra/sweeper")
