@@ -56,6 +56,9 @@ class Box(NamedTuple):
             min(shape[0], self.y1 + rows),
         )
 
+    def transposed(self) -> "Box":
+        return Box(self.y0, self.x0, self.y1, self.x1)
+
     @property
     def slices(self) -> tuple[slice, slice]:
         return slice(self.y0, self.y1), slice(self.x0, self.x1)

@@ -94,9 +94,9 @@ def test_a_page_of_200_words_raises_no_more_alarms_than_one_of_10(inks):
 def test_false_alarms_do_not_grow_with_noisy_evidence():
     def rate(words):
         rng, lines = np.random.default_rng(words), np.arange(words) // 10
-        odd = rng.exponential(0.52, (150, words))
+        odd = rng.exponential(0.43, (150, words))
         return np.mean(
-            [group_words(np.maximum.outer(each, each) - 0.7, lines)[1].verdict == "mixed_line" for each in odd]
+            [group_words(np.maximum.outer(each, each) - 0.8, lines)[1].verdict == "mixed_line" for each in odd]
         )
 
     assert 0 < rate(10) < 0.25

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from inkml.ink import capture
-from inkml.ink.filters import dilate
+from inkml.ink.filters import dilate, resize
 from inkml.ink.segments import Segment, segment
-from inkml.ink.sheet import FlatPage, flatten, marks_of
+from inkml.ink.sheet import flatten, marks_of
 from inkml.ink.strokes import luma
 from inkml.ink.word import Word
 from inkml.io.page import Page
@@ -20,18 +20,16 @@ from inkml.records import Box
 
 MARGIN = 3  # of paper around a word, in the finder's pixels
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
-WORTH_A_LOOK, CHANGE_OF_INK = 0.0, 2.0  # natural-log LRs
+CUBE_SURE = 0.15
+# Natural-log LRs. A stroke often starts pale, so a change within one needs more than a change across a gap.
+WORTH_A_LOOK, CHANGE_OF_INK, WITHIN_A_STROKE = 0.0, 1.5, 3.0
 
 
-def find_segments(
-    rgb: np.ndarray, finder: WritingFinder, device: torch.device, false_colour: bool = False
-) -> tuple[list[Segment], int]:
+def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) -> tuple[list[Segment], int]:
     """The words of ``[H, W, 3]``, in the frame of the page shrunk by the returned factor."""
     flat = flatten(rgb, device)
-    if false_colour:  # an ink that shows in one channel alone is ink all the same
-        flat = FlatPage((CUBE_CONTRAST * flat.absorption.amax(0)).clamp(max=0.9).expand(3, -1, -1), flat.shrink)
     darkness = torch.maximum(luma(flat.absorption), 0.7 * flat.absorption.amax(0))  # red and yellow are bright
-    return segment(marks_of(darkness), finder.probability(flat.absorption), darkness), flat.shrink
+    return segment(marks_of(darkness), finder.probability(flat.absorption) * flat.plain, darkness), flat.shrink
 
 
 def enlarged(found: Segment, shrink: int, shape: tuple[int, ...]) -> tuple[Box, np.ndarray]:
@@ -49,6 +47,7 @@ class FoundWord:
     line: int
     word: Word
     pieces: Tensor
+    sure: bool
 
     def part(self, first: int, last: int) -> "FoundWord":
         """Pieces ``first`` to ``last`` inclusive."""
@@ -57,7 +56,10 @@ class FoundWord:
         inner = Box(x, y, x + width, y + height).grown(MARGIN, chosen.shape)
         box = Box(self.box.x0 + inner.x0, self.box.y0 + inner.y0, self.box.x0 + inner.x1, self.box.y0 + inner.y1)
         pieces = ((self.pieces - (first - 1)) * chosen)[inner.slices]
-        return FoundWord(box, self.line, self.word.part(inner, chosen[inner.slices]), pieces)
+        return FoundWord(box, self.line, self.word.part(inner, chosen[inner.slices]), pieces, self.sure)
+
+    def is_joined_after(self, piece: int) -> bool:
+        return bool((dilate(self.pieces > piece, 1) & (self.pieces <= piece) & (self.pieces > 0)).any())
 
     @property
     def count(self) -> int:
@@ -71,19 +73,20 @@ def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[
     for each in segments:
         box, labels = enlarged(each, shrink, rgb.shape)
         pieces = torch.from_numpy(labels).to(device)
-        words.append(FoundWord(box, each.line, Word(Word.of(rgb[box.slices], device).rgb, pieces > 0), pieces))
+        words.append(
+            FoundWord(box, each.line, Word(Word.of(rgb[box.slices], device).rgb, pieces > 0), pieces, each.sure)
+        )
     return words
 
 
 def handwriting_mask(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
     """``[H, W]``: where a cube's false-colour picture shows handwriting."""
     picture = page.picture()
-    segments, shrink = find_segments(picture, finder, device, false_colour=True)
-    mask = np.zeros(picture.shape[:2], bool)
-    for each in segments:
-        box, pieces = enlarged(each, shrink, picture.shape)
-        mask[box.slices] |= pieces > 0
-    return dilate(torch.from_numpy(mask).to(device), 1)
+    flat = flatten(picture, device)
+    # An ink that shows in one channel alone is ink all the same.
+    darkness = (CUBE_CONTRAST * flat.absorption.amax(0)).clamp(max=0.9)
+    probability = finder.probability(darkness.expand(3, -1, -1)) * flat.plain * marks_of(darkness)
+    return dilate(resize(probability[None], *picture.shape[:2])[0] > CUBE_SURE, flat.shrink)
 
 
 def split_where_ink_changes(words: list[FoundWord], model: PairModel, doubt: float, rounds: int = 2) -> list[FoundWord]:
@@ -91,7 +94,7 @@ def split_where_ink_changes(words: list[FoundWord], model: PairModel, doubt: flo
 
     Pieces nominate one cut in each word, and the two sides as wholes must confirm it.
     """
-    settled: list[FoundWord] = []
+    settled, words = [word for word in words if not word.sure], [word for word in words if word.sure]
     for _ in range(rounds):
         settled += [word for word in words if word.count < 2]
         words = [word for word in words if word.count > 1]
@@ -103,7 +106,8 @@ def split_where_ink_changes(words: list[FoundWord], model: PairModel, doubt: flo
             if cut
         ]
         sides = [side for _, *both in trials for side in both]
-        evidence = (_weigh(sides, torch.arange(len(sides)).view(-1, 2), model) - doubt * LN_10).tolist()
+        joined = torch.tensor([word.is_joined_after(cut) for word, cut in zip(words, cuts, strict=True) if cut])
+        evidence = _weigh(sides, torch.arange(len(sides)).view(-1, 2), model) - doubt * LN_10 - WITHIN_A_STROKE * joined
         settled += [word for (word, *_), value in zip(trials, evidence, strict=True) if value <= CHANGE_OF_INK]
         words = [
             side for (_, *both), value in zip(trials, evidence, strict=True) if value > CHANGE_OF_INK for side in both

@@ -6,7 +6,7 @@ The model was calibrated on one flat-bed scanner. Under a lamp, or on a noisier 
 import numpy as np
 
 EVEN_LIGHT, UNEVEN_LIGHT = 0.05, 0.15  # interquartile range of the paper's log brightness
-MOST_FOR_LIGHT = 2.5
+MOST_FOR_LIGHT = 3.0
 PER_PAPER_STEP = 4.0
 USUAL_NEIGHBOURS = -0.8
 FEWEST_NEIGHBOURS = 20

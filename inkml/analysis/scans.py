@@ -30,6 +30,7 @@ class Writing:
     lines: np.ndarray
     words: Sequence[Word]
     judged: np.ndarray
+    sure: np.ndarray  # of the judged: certainly handwriting
     descriptions: Descriptions
     pairs: Tensor
 
@@ -39,15 +40,13 @@ def check_page(page: Page) -> None:
     capture.check_compression(page.jpeg_step)
 
 
-def check_words(words: Sequence[Word]) -> np.ndarray:
-    """Which words hold enough ink. Raises `CannotJudge` if fewer than two do, or their strokes are too thin."""
+def check_words(words: Sequence[Word]) -> None:
+    """Raises `CannotJudge` if fewer than two words hold enough ink, or their strokes are too thin."""
     inked = [word for word in words if word.ink_pixels >= capture.MIN_INK_PIXELS / 4]
     if len(inked) >= 2:
         capture.check_resolution(float(np.median([word.stroke_width for word in inked])))
-    judged = np.flatnonzero([word.ink_pixels >= capture.MIN_INK_PIXELS for word in words])
-    if len(judged) < 2:
-        raise CannotJudge("insufficient_ink", f"two pieces of handwriting are needed, and {len(judged)} had enough ink")
-    return judged
+    if (count := sum(word.ink_pixels >= capture.MIN_INK_PIXELS for word in words)) < 2:
+        raise CannotJudge("insufficient_ink", f"two pieces of handwriting are needed, and {count} had enough ink")
 
 
 def _check_count(count: int) -> None:
@@ -59,23 +58,28 @@ def given_writing(page: Page, boxes: Sequence[Box], model: PairModel) -> Writing
     _check_count(len(boxes))
     words = [Word.of(page.rgb(box), model.device) for box in boxes]
     check_page(page)
-    return _describe(boxes, lines_of_boxes(boxes), words, model)
+    return _describe(boxes, lines_of_boxes(boxes), words, model, np.ones(len(boxes), bool))
 
 
 def found_writing(page: Page, finder: WritingFinder, model: PairModel) -> Writing:
     found = find_words(page, finder, model.device)
-    if not found:
+    if not any(each.sure for each in found):
         raise CannotJudge("insufficient_ink", "no handwriting was found; if there is some, mark it with --regions")
     _check_count(len(found))
     check_page(page)
     found = split_where_ink_changes(found, model, light_doubt(np.array([each.word.paper_level for each in found])))
-    return _describe([each.box for each in found], [each.line for each in found], [each.word for each in found], model)
+    boxes, lines, words, sure = zip(*((each.box, each.line, each.word, each.sure) for each in found), strict=True)
+    return _describe(boxes, lines, words, model, np.array(sure))
 
 
-def _describe(boxes: Sequence[Box], lines: Sequence[int], words: Sequence[Word], model: PairModel) -> Writing:
-    judged = check_words(words)
+def _describe(
+    boxes: Sequence[Box], lines: Sequence[int], words: Sequence[Word], model: PairModel, sure: np.ndarray
+) -> Writing:
+    check_words([word for word, certain in zip(words, sure, strict=True) if certain])
+    judged = np.flatnonzero([word.ink_pixels >= capture.MIN_INK_PIXELS for word in words])
     pairs = torch.triu_indices(len(judged), len(judged), 1).T
-    return Writing(boxes, np.array(lines), words, judged, *model.describe_pairs([words[at] for at in judged], pairs))
+    described = model.describe_pairs([words[at] for at in judged], pairs)
+    return Writing(boxes, np.array(lines), words, judged, sure[judged], *described)
 
 
 def weigh_pairs(pages: Sequence[Writing], model: PairModel) -> list[np.ndarray]:
@@ -97,9 +101,15 @@ def judge_writing(writing: Writing, log_lr: np.ndarray) -> Finding:
     papers = np.array([writing.words[at].paper_level for at in writing.judged])
     judged_lines, corners = writing.lines[writing.judged], np.array(writing.boxes)[writing.judged]
     log10_lr = discounted(log_lr / LN_10, papers, judged_lines, corners.sum(1))
-    groups, decision = group_words(log10_lr, judged_lines)
-    rank = by_size(groups, np.array([writing.words[at].ink_pixels for at in writing.judged]))
-    inks = dict(zip(writing.judged.tolist(), rank[groups].tolist(), strict=True))
+    sure = writing.sure
+    groups, decision = group_words(log10_lr[np.ix_(sure, sure)], judged_lines[sure])
+    groups = by_size(groups, np.array([writing.words[at].ink_pixels for at in writing.judged[sure]]))[groups]
+    inks = dict(zip(writing.judged[sure].tolist(), groups.tolist(), strict=True))
+    # What may be print can join an ink that it matches, but never counts as one of its own.
+    for at, row in zip(writing.judged[~sure].tolist(), log10_lr[np.ix_(~sure, sure)], strict=True):
+        against = np.bincount(groups, row) / np.bincount(groups)
+        if against.min() < 0:
+            inks[at] = int(against.argmin())
     lines = writing.lines.tolist()
     regions = [Region(box, lines[at], inks.get(at)) for at, box in enumerate(writing.boxes)]
     evidence = np.full((len(regions),) * 2, np.nan, np.float32)

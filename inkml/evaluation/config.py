@@ -28,6 +28,7 @@ class Cubes(Group):
     notes: str | None = None  # CSV: cube, pen, writer
     seed: int = Field(default=1, ge=0)  # of the simulated inks; the default method was designed on seed 0
     writers: int = Field(default=7, ge=2)
+    cheque_stride: PositiveInt = 25  # their lines are long and their strokes heavy
     search_stride: PositiveInt = 12
     search_cubes: PositiveInt = 3
     most_bands: PositiveInt = 6

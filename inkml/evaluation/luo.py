@@ -143,7 +143,12 @@ def _by_method(outcomes: Sequence[Outcome]) -> dict[str, dict]:
 def evaluate(config: RunConfig, sources: list[Source], folder: Path) -> dict:
     device, results = resolve_device(config.device.kind), {}
     for source in sources:
-        cases = [Case(cube, config.cubes, device) for cube in source.cubes]
+        settings = config.cubes
+        if source.name == "cheques":
+            settings = settings.model_copy(
+                update={"window": settings.window.model_copy(update={"stride": settings.cheque_stride})}
+            )
+        cases = [Case(cube, settings, device) for cube in source.cubes]
         rules_for = _rules_by_group(source, cases)
         outcomes = [each for case in cases for each in _outcomes(case, rules_for(case.cube), None)]
         pairs = sorted({each.pair for each in outcomes}, key=lambda pair: list(map(natural, pair.split("-"))))
@@ -154,11 +159,7 @@ def evaluate(config: RunConfig, sources: list[Source], folder: Path) -> dict:
             "pairs": {pair: _by_method([each for each in outcomes if each.pair == pair]) for pair in pairs},
             "shares": {
                 str(share): _by_method(
-                    [
-                        each
-                        for cube in cubes
-                        for each in _outcomes(Case(cube, config.cubes, device), rules_for(cube), share)
-                    ]
+                    [each for cube in cubes for each in _outcomes(Case(cube, settings, device), rules_for(cube), share)]
                 )
                 for share, cubes in source.by_share.items()
             },

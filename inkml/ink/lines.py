@@ -10,6 +10,8 @@ from torch import Tensor
 from inkml.ink.filters import dilate
 from inkml.records import Box
 
+LINE_BREAK = 16  # word heights of empty space that end a line
+
 
 def components(mask: Tensor) -> Tensor:
     """``[H, W]`` numbers of the 8-connected pieces from 1, and 0 elsewhere."""
@@ -47,14 +49,19 @@ def assign_lines(boxes: Sequence[Box]) -> list[int]:
     is_mark = height < 0.35 * typical  # dots and dashes say little about where a line runs
     line = np.zeros(len(boxes), int)
     levels: list[float] = []
+    ends: list[float] = []
     for at in sorted(np.flatnonzero(~is_mark), key=lambda at: (x0[at], y0[at])):
-        offsets = np.abs(np.array(levels) - centre[at])
+        offsets = np.where(
+            x0[at] - np.array(ends) < LINE_BREAK * typical, np.abs(np.array(levels) - centre[at]), np.inf
+        )
         if levels and offsets.min() < 0.7 * typical:
             line[at] = offsets.argmin()
             levels[line[at]] += 0.4 * (centre[at] - levels[line[at]])
+            ends[line[at]] = max(ends[line[at]], x1[at])
         else:
             line[at] = len(levels)
             levels.append(centre[at])
+            ends.append(x1[at])
     for at in np.flatnonzero(is_mark):
         sideways = np.maximum(0, np.maximum(x0 - x1[at], x0[at] - x1))
         line[at] = line[np.where(is_mark, np.inf, np.hypot(sideways / 3, centre - centre[at])).argmin()]
@@ -66,4 +73,4 @@ def lines_of_boxes(boxes: Sequence[Box]) -> list[int]:
     """`assign_lines` for a user's boxes, which are mostly taller than wide if the page lies on its side."""
     x0, y0, x1, y1 = np.array(boxes).T
     sideways = (y1 - y0).sum() > 1.5 * (x1 - x0).sum() and np.ptp(y0 + y1) > 2 * np.median(y1 - y0)
-    return assign_lines([Box(box.y0, box.x0, box.y1, box.x1) for box in boxes] if sideways else boxes)
+    return assign_lines([box.transposed() for box in boxes] if sideways else boxes)

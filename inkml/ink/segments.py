@@ -1,6 +1,6 @@
 """A mask of handwriting to words, lines, and the letter-sized pieces between which ink may change."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -14,7 +14,7 @@ WORD_GAP, LINE_GAP, PIECE_WIDTH = 0.6, 0.12, 0.9
 FLATTEST = 0.4
 FEWEST_PIXELS = 24
 MOST_PIECES = 8
-SURE = 0.75
+LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.7, 0.86, 0.78, 400  # mean probabilities, and pixels
 FAINTEST, FAINTEST_SHARE = 0.2, 0.35  # fainter words are show-through
 MOST_SKEW = 15
 
@@ -26,6 +26,10 @@ class Segment:
     box: Box
     line: int
     pieces: np.ndarray
+    sure: bool  # that it is handwriting
+
+    def transposed(self) -> "Segment":
+        return replace(self, box=self.box.transposed(), pieces=self.pieces.T)
 
 
 def _label(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -113,21 +117,19 @@ def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tens
     for number, (x, y, width, height, _) in enumerate(stats.tolist(), 1):
         area = Box(x, y, x + width, y + height).slices
         own = mask[area] & (blobs[area] == number)
-        if (
-            own.sum() >= FEWEST_PIXELS
-            and sure[area][own].mean() > SURE
-            and np.quantile(depth[area][own], 0.9) > faintest
-        ):
-            left, top, width, height = cv2.boundingRect(own.astype(np.uint8))
-            strokes = own[top : top + height, left : left + width]
-            if height >= FLATTEST * letter:  # a dash is drawn fast, and comes out paler than the writing
-                found.append((Box(x + left, y + top, x + left + width, y + top + height), _pieces(strokes, letter)))
-    slope = skew_of(mask)
-    shifts = [round(slope * (box.x0 + box.x1) / 2) for box, _ in found]
-    lines = assign_lines(
-        [box._replace(y0=box.y0 - dy, y1=box.y1 - dy) for (box, _), dy in zip(found, shifts, strict=True)]
-    )
-    ordered = sorted(zip(lines, found, strict=True), key=lambda each: (each[0], each[1][0]))
-    if sideways:
-        return [Segment(Box(box.y0, box.x0, box.y1, box.x1), line, pieces.T) for line, (box, pieces) in ordered]
-    return [Segment(box, line, pieces) for line, (box, pieces) in ordered]
+        if own.sum() < FEWEST_PIXELS or np.quantile(depth[area][own], 0.9) <= faintest:
+            continue
+        left, top, width, height = cv2.boundingRect(own.astype(np.uint8))
+        chance = sure[area][own].mean()
+        if chance > LIKELY and height >= FLATTEST * letter:  # a dash is drawn fast, and paler than the writing
+            box = Box(x + left, y + top, x + left + width, y + top + height)
+            pieces = _pieces(own[top : top + height, left : left + width], letter)
+            found.append(Segment(box, 0, pieces, chance > (SURE_IF_LONG if own.sum() > LONG_WORD else SURE)))
+    lines = _lines([each.box for each in found], skew_of(mask))
+    found = [replace(each, line=line) for each, line in zip(found, lines, strict=True)]
+    return [each.transposed() for each in found] if sideways else found
+
+
+def _lines(boxes: list[Box], slope: float) -> list[int]:
+    shifts = (round(slope * (box.x0 + box.x1) / 2) for box in boxes)
+    return assign_lines([box._replace(y0=box.y0 - dy, y1=box.y1 - dy) for box, dy in zip(boxes, shifts, strict=True)])

@@ -15,12 +15,14 @@ from inkml.ink.strokes import luma
 THICKEST, THINNEST = 4.0, 1.25  # stroke widths, in pixels, that the finder was trained around
 SMALL_PAGE = 1200
 DESK_CONTRAST = 0.5
+SOLID = 0.55  # of the paper beside it
 SHARP_EDGE, EDGE_MARGIN = 0.4, 3  # a step in log brightness; pixels of the paper map
 
 
 @dataclass(frozen=True)
 class FlatPage:
     absorption: Tensor  # [3, H / shrink, W / shrink], 0 off the sheet
+    plain: Tensor  # [H / shrink, W / shrink]: away from solid shapes, whose rims look like strokes
     shrink: int
 
 
@@ -84,7 +86,9 @@ def _flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
     absorption, sheet = absorption_of(pixels, paper), find_sheet(paper)
     if not sheet.all():
         absorption *= resize(sheet[None].float(), height, width) > 0.99
-    return FlatPage(absorption, shrink)
+    level = luma(paper)
+    solid = dilate(level < SOLID * dilate(level, 3), 2)
+    return FlatPage(absorption, resize(solid[None].float(), height, width)[0] < 0.5, shrink)
 
 
 def flatten(rgb: np.ndarray, device: torch.device) -> FlatPage:

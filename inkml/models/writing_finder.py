@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from inkml.ink.filters import blur
 from inkml.io.documents import PathLike, blaming
 from inkml.models.weights import read_weights, shipped_path, write_weights
 from inkml.records import InputError
@@ -50,6 +51,8 @@ class WritingFinder(nn.Module):
     def probability(self, absorption: Tensor) -> Tensor:
         """``[H, W]`` for a ``[3, H, W]`` page of any size, in strips of bounded memory."""
         height, width = absorption.shape[1:]
+        # Training tiles were resampled and never brighter than their paper; crisp print would be new to the network.
+        absorption = blur(absorption.clamp(min=0), 0.5) + 0.02
         padded = functional.pad(absorption, (0, -width % STRIDE, 0, -height % STRIDE))
         rows, strips = STRIDE * max(16, STRIP_PIXELS // (STRIDE * width)), []
         for top in range(0, height, rows):
