@@ -31,7 +31,7 @@ def test_help_imports_no_torch():
 
 def test_demo(run, tmp_path):
     assert run("demo", "--out", tmp_path)[0] == 0
-    found = records((tmp_path / "results/results.jsonl").read_text())
+    found = records((tmp_path / "sample-results/results.jsonl").read_text())
     verdicts = {record["path"].rsplit("/")[-1]: record["verdict"] for record in found}
     assert verdicts == {ALTERED: "mixed_line", CLEAN: "not_differentiated", CUBE: "mixed_line"}
     assert [len(list(tmp_path.rglob(f"reports/*/*{end}"))) for end in (".html", "overlay.png", "mask.png")] == [3, 3, 3]

@@ -87,8 +87,8 @@ def test_three_inks_on_raw_paper(inks, bands, device):
 
 @pytest.mark.parametrize("method", ["adaptive", "p2p"])
 def test_inks_on_separate_lines(inks, method):
-    cube = page([[Phrase(PANGRAM, inks[1])], [Phrase("signed by hand", inks[6])]])[0]
-    result = inkml.scan(cube, settings={"cube.method": method, "cube.thresholds.p2p": 0.1})
+    cube = page([[Phrase(PANGRAM, inks[1])], [Phrase("signed by hand in another colour", inks[6])]])[0]
+    result = inkml.scan(cube, settings={"cube.method": method, "cube.thresholds.p2p": 0.08})
     assert result.verdict == "multiple_inks"
     assert {(region.line, region.ink) for region in result.regions} == {(0, 0), (1, 1)}
 

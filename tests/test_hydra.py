@@ -154,15 +154,13 @@ def test_luo_on_a_users_notes_and_masks(run, inks, tmp_path):
         masks.append(f"mixed{writer}.npy,mask{writer}.png,{writer}")
     for name, lines in (("notes", notes), ("masks", masks)):
         (tmp_path / f"{name}.csv").write_text("\n".join(lines))
-    sources = ["cubes.sources=[notes,masks]", f"cubes.notes={tmp_path}/notes.csv", f"cubes.masks={tmp_path}/masks.csv"]
-    assert (
-        run("evaluate", "experiment=luo2015", *sources, "cubes.window.stride=6", f"hydra.run.dir={tmp_path}/run")[0]
-        == 0
-    )
-    for source in json.loads((tmp_path / "run/metrics.json").read_text())["sources"].values():
+    for data, table in (("notes", "notes"), ("cubes", "masks")):
+        arguments = [f"data={data}", f"data.path={tmp_path}/{table}.csv", "cubes.window.stride=6"]
+        assert run("evaluate", *arguments, f"hydra.run.dir={tmp_path}/run-{table}")[0] == 0
+        source = json.loads((tmp_path / f"run-{table}/metrics.json").read_text())["sources"][table]
         assert source["methods"]["adaptive"]["accuracy"] > 0.97
         assert source["methods"]["P2P, bands"]["accuracy"] > 0.85
-    assert (tmp_path / "run/notes_curves.png").exists()
+        assert (tmp_path / f"run-{table}/{table}_curves.png").exists()
 
 
 def test_bands_and_thresholds_are_fitted_on_other_writers(monkeypatch):

@@ -147,7 +147,7 @@ def demo(options: Namespace) -> int:
     from inkml.cli.main import main
     from inkml.data.samples import write_samples
 
-    samples, results = options.out / "samples", options.out / "results"
+    samples, results = options.out / "samples", options.out / "sample-results"
     print(f"Writing simulated samples to {samples}", file=sys.stderr)
     write_samples(samples)
     (results / "results.jsonl").unlink(missing_ok=True)  # the demo's own, perhaps from another release

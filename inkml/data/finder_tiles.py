@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from inkml.data.cache import cached_array
-from inkml.data.forms import random_form
+from inkml.data.forms import printed_scrap, random_form
 from inkml.data.handwriting import GLYPHS, Writer, write_word
 from inkml.data.labelled_pages import LabelledPage
 from inkml.ink.filters import dilate, erode
@@ -16,7 +16,7 @@ from inkml.ink.word import Word
 
 TILE = 128
 FORMS, FORM_SIZE = 250, (640, 896)
-GENERATED_WORDS = 150
+GENERATED_WORDS, PRINTED_SCRAPS = 150, 1500
 IGNORED = 128  # between the labels 0 and 255
 
 
@@ -48,7 +48,7 @@ def _real_page(page: LabelledPage) -> tuple[np.ndarray, list[np.ndarray]]:
     for area in page.fields(rgb.shape, 24):
         labels[area.slices][Word.of(rgb[area.slices]).strokes.clear.numpy()] = IGNORED
     for box in page.other:
-        place = box.grown(12, rgb.shape).slices
+        place = box.grown(2, rgb.shape, 10).slices
         dark = Word.of(rgb[place]).strokes.darkness > 0.3
         frames = dilate(erode(dilate(dark, 1, 0), 0, 60), 1, 62) | dilate(erode(dilate(dark, 0, 1), 29, 0), 31, 1)
         labels[place][~frames.numpy()] = IGNORED
@@ -84,6 +84,8 @@ class Tiles:
         self.words = [word for _, words in real for word in words] + [
             _generated_word(rng) for _ in range(GENERATED_WORDS)
         ]
+        scraps = (cv2.GaussianBlur(printed_scrap(rng), (0, 0), 0.6) for _ in range(PRINTED_SCRAPS))
+        self.scraps = [_as_bytes(np.repeat(0.9 * scrap[..., None], 3, 2)) for scrap in scraps]
         # Rare papers are drawn more often than their share.
         counts = np.array([sum(other.paper == page.paper for other in pages) for page in pages]) ** -0.7
         self.odds = counts / counts.sum()
@@ -103,6 +105,9 @@ class Tiles:
         if rng.random() < 0.2:  # show-through
             back = cv2.GaussianBlur(self._word(scale, angle, rng)[:, ::-1], (0, 0), rng.uniform(0.6, 1.5))
             light = light * (1 - rng.uniform(0.1, 0.3) * back)
+        if rng.random() < 0.6:  # placed and coloured like the words, so that only its shape tells it from them
+            scrap = self.scraps[rng.integers(PRINTED_SCRAPS)]
+            light = light * (1 - _placed(scrap, scale, angle, rng))
         for _ in range(rng.choice(4, p=(0.5, 0.4, 0.1, 0) if is_real else (0.25, 0.35, 0.25, 0.15))):
             word = self._word(scale, angle, rng)
             light, label = light * (1 - word), np.where(_deepest(word) > 0.1, np.float32(1), label)
@@ -124,14 +129,16 @@ class Tiles:
             word = word[:, start : ends[0]] if len(ends) else word
         if rng.random() < 0.3:  # a felt tip, or a broad nib
             word = cv2.dilate(word, np.ones(rng.integers(1, 6, 2), np.uint8))
-        size = 0.5 * scale * np.exp(rng.uniform(-0.35, 0.35))
-        word = _view(cv2.blur(word, (2, 2)), size, angle + rng.normal(0, 6), rng, spill=0.4 * TILE)
-        if rng.random() < 0.6:
-            colour = (
-                rng.permutation([1, rng.uniform(0.3, 1), rng.uniform(0.1, 0.7)]) if rng.random() < 0.5 else np.ones(3)
-            )
-            word = _deepest(word)[..., None] * (colour * rng.uniform(0.7, 1.15)).astype(np.float32)
-        return word.clip(0, 1)
+        return _placed(word, scale, angle + rng.normal(0, 6), rng)
+
+
+def _placed(word: np.ndarray, scale: float, angle: float, rng: np.random.Generator) -> np.ndarray:
+    size = 0.5 * scale * np.exp(rng.uniform(-0.35, 0.35))
+    word = _view(cv2.blur(word, (2, 2)), size, angle, rng, spill=0.4 * TILE)
+    if rng.random() < 0.6:
+        colour = rng.permutation([1, rng.uniform(0.3, 1), rng.uniform(0.1, 0.7)]) if rng.random() < 0.5 else np.ones(3)
+        word = _deepest(word)[..., None] * (colour * rng.uniform(0.7, 1.15)).astype(np.float32)
+    return word.clip(0, 1)
 
 
 def _view(image: np.ndarray, scale: float, angle: float, rng: np.random.Generator, spill: float = 0) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Generated printed forms: everything on a page that is not handwriting."""
 
+import string
 from functools import cache
 from importlib.metadata import distribution
 
@@ -130,6 +131,18 @@ class Form:
             else:
                 draw.line([*corners, *corners[:2]], 255, self._between(9, 22), "curve")
         self._print(layer, self.rng.uniform(0.5, 1), 0.5)
+
+
+def printed_scrap(rng: np.random.Generator) -> np.ndarray:
+    """``[h, w]`` cover of a lone letter, sign or short label, about the size of handwriting."""
+    alphabet = [string.ascii_uppercase, LETTERS, string.digits, "$&%#@?/()\u00a3\u20ac" + string.digits][
+        rng.integers(4)
+    ]
+    text = "".join(rng.choice(list(alphabet), rng.choice([1, 1, 1, 2, 3, 5])))
+    face = font(str(rng.choice(FONTS)), int(rng.integers(26, 80)))
+    layer = Image.new("L", (round(face.getlength(text)) + 16, round(1.3 * face.size) + 8))
+    ImageDraw.Draw(layer).text((8, 4), text, 255, face)
+    return np.asarray(layer, np.float32) / 255
 
 
 def random_form(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
