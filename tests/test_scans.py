@@ -180,7 +180,10 @@ def test_bad_input(array, regions, cause):
     ],
 )
 def test_real_notes(real_data, name, verdict):
-    assert inkml.scan(real_data / f"notes/{name}.jpg").verdict == verdict
+    result = inkml.scan(real_data / f"notes/{name}.jpg")
+    assert result.verdict == verdict
+    if name.startswith("graph"):  # felt tip, red, black and green, though training has no red or green pen
+        assert len({region.ink for region in result.regions} - {None}) == 4
 
 
 @pytest.mark.parametrize("model", ["default", "paper_mlp"])

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from inkml.ink import capture
 from inkml.ink.filters import dilate, resize
-from inkml.ink.segments import Segment, segment
+from inkml.ink.segments import FEWEST_PIXELS, SURE, Segment, segment
 from inkml.ink.sheet import flatten, marks_of
 from inkml.ink.strokes import luma
 from inkml.ink.word import Word
@@ -20,7 +20,7 @@ from inkml.records import Box
 
 MARGIN = 3  # of paper around a word, in the finder's pixels
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
-CUBE_SURE = 0.15
+CUBE_LIKELY = 0.15
 # Natural-log LRs. A stroke often starts pale, so a change within one needs more than a change across a gap.
 WORTH_A_LOOK, CHANGE_OF_INK, WITHIN_A_STROKE = 0.0, 1.5, 3.0
 
@@ -82,11 +82,12 @@ def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[
 def handwriting_mask(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
     """``[H, W]``: where a cube's false-colour picture shows handwriting."""
     picture = page.picture()
-    flat = flatten(picture, device)
+    flat = flatten(picture, device, coarse=True)
     # An ink that shows in one channel alone is ink all the same.
     darkness = (CUBE_CONTRAST * flat.absorption.amax(0)).clamp(max=0.9)
     probability = finder.probability(darkness.expand(3, -1, -1)) * flat.plain * marks_of(darkness)
-    return dilate(resize(probability[None], *picture.shape[:2])[0] > CUBE_SURE, flat.shrink)
+    probability *= (probability > SURE).sum() >= FEWEST_PIXELS  # else the page has no handwriting at all
+    return dilate(resize(probability[None], *picture.shape[:2])[0] > CUBE_LIKELY, flat.shrink)
 
 
 def split_where_ink_changes(words: list[FoundWord], model: PairModel, doubt: float, rounds: int = 2) -> list[FoundWord]:

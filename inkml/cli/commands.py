@@ -56,15 +56,17 @@ def scan(options: Namespace) -> int:
     regions = read_regions(options.regions) if options.regions else None
     documents = find_documents(_inputs(options), settings.kind, skip=out)
 
+    say = tqdm.write if sys.stderr.isatty() else print  # the first keeps a live progress bar whole
+
     def emit(line: str) -> None:
         record = json.loads(line)
         if options.json:
             print(line, flush=True)
         if record["verdict"] == "error":
-            tqdm.write(f"inkml: {_printable(record['reason'])}", sys.stderr)
+            say(f"inkml: {_printable(record['reason'])}", file=sys.stderr)
         elif not options.json and out is None:
             detail = record["reason"] or f"score {record['score']:+.2f}"
-            tqdm.write(_printable(f"{record['path']}{_page(record)}: {record['verdict']} ({detail})"))
+            say(_printable(f"{record['path']}{_page(record)}: {record['verdict']} ({detail})"))
 
     with TemporaryDirectory() as scratch, Store(out or Path(scratch)) as store:
         jobs = jobs_for(documents, regions, scoring)

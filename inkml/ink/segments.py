@@ -14,7 +14,7 @@ WORD_GAP, LINE_GAP, PIECE_WIDTH = 0.6, 0.12, 0.9
 FLATTEST = 0.4
 FEWEST_PIXELS = 24
 MOST_PIECES = 8
-LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.7, 0.86, 0.78, 400  # mean probabilities, and pixels
+LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.7, 0.86, 0.78, 240  # mean probabilities, and pixels
 FAINTEST, FAINTEST_SHARE = 0.2, 0.35  # fainter words are show-through
 MOST_SKEW = 15
 

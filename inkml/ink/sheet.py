@@ -91,9 +91,12 @@ def _flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
     return FlatPage(absorption, resize(solid[None].float(), height, width)[0] < 0.5, shrink)
 
 
-def flatten(rgb: np.ndarray, device: torch.device) -> FlatPage:
-    """Shrink ``[H, W, 3]`` until its strokes are about two pixels wide. A file's dpi tag plays no part."""
-    page = _flatten_at(rgb, 2 if max(rgb.shape) > SMALL_PAGE else 1, device)
+def flatten(rgb: np.ndarray, device: torch.device, coarse: bool = False) -> FlatPage:
+    """Shrink ``[H, W, 3]`` until its strokes are about two pixels wide. A file's dpi tag plays no part.
+
+    The search starts from half size, except for a small page or one known to be ``coarse``, as cubes are.
+    """
+    page = _flatten_at(rgb, 1 if coarse or max(rgb.shape) <= SMALL_PAGE else 2, device)
     for _ in range(3):
         width = mask_stroke_width(marks_of(luma(page.absorption), 0.3))
         if width > THICKEST:

@@ -1,5 +1,6 @@
 """Picture files, read upright, in sRGB and at their full bit depth."""
 
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ TIFF_SUFFIXES = {".tif", ".tiff"}
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", *TIFF_SUFFIXES}
 Photometric = tifffile.PHOTOMETRIC
 COLOUR_SPACES: dict[int, str] = {Photometric.RGB: "rgb", Photometric.YCBCR: "rgb", Photometric.SEPARATED: "cmyk"}
+
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # it logs what it also raises
 
 
 def count_pages(path: Path) -> int:
