@@ -49,6 +49,14 @@ def test_each_half_of_the_real_cube_is_one_ink(uwa, method):
         assert max(window.inks for window in result.windows) == 1
 
 
+@pytest.mark.parametrize("width", [50, 100, 150, 200])
+def test_drift_across_a_gap_in_the_writing_is_not_a_second_ink(uwa, width):
+    for start in range(45, 313 - width - 35, 25):
+        half = uwa[0][:, :313].copy()
+        half[:, start : start + width] = 0
+        assert inkml.scan(half).verdict == "not_differentiated"
+
+
 @pytest.mark.parametrize("share", [0.02, 0.05, 0.1])
 def test_real_strokes_moved_into_the_other_half(uwa, share):
     cube, rng = cube_set.labelled(Page.of(uwa[0]), uwa[1], "", ""), np.random.default_rng(5)

@@ -54,7 +54,8 @@ class CellCloud:
     def __init__(self, cells: Cells) -> None:
         self.means, self.sizes = cells.means[cells.full], cells.sizes[cells.full]
         self.scatters = cells.scatters()[cells.full]
-        self.local = local_spread(self.means, cells.places[cells.full])
+        self.places = cells.places[cells.full]
+        self.local = local_spread(self.means, self.places)
 
     def gap_ratios(self, groups: Tensor) -> Tensor:
         """``[K, K]``: how far apart two groups are along the direction that parts them best, over the need."""
@@ -76,7 +77,16 @@ class CellCloud:
         gap = (direction * step).sum(-1) / variance.clamp(min=1e-30).sqrt()
         # A few cells can lie far out by chance, the more so on a large page. Two small groups hide their drift.
         smaller, larger = torch.minimum(count[:, None], count), torch.maximum(count[:, None], count)
-        return gap / (GAP + (FEW_CELLS + (larger / smaller).log()) / smaller + BOTH_FEW / larger)
+        return gap / self._blind_spot(member) / (GAP + (FEW_CELLS + (larger / smaller).log()) / smaller + BOTH_FEW / larger)
+
+    def _blind_spot(self, member: Tensor) -> Tensor:
+        """``[K, K]``, from 1: ink drifts unseen across the empty paper between two groups."""
+        weights = member / member.sum(1, keepdim=True)
+        centre = weights @ self.places
+        reach = (3 * (weights @ self.places.square() - centre.square()).clamp(min=0)).sqrt()
+        extent = reach[:, None] + reach
+        empty = ((centre[:, None] - centre).abs() - extent).clamp(min=0).norm(dim=-1)
+        return 1 + (UNSEEN_DRIFT - 1) * (empty / extent.norm(dim=-1).clamp(min=1)).clamp(max=1)
 
     def find_groups(self) -> tuple[Tensor, float]:
         """Each cell's ink, and the ratio of the closest call among the merges."""
@@ -161,10 +171,10 @@ def group_inks(ink: InkPixels) -> InkGroups | None:
 
 def gap_between(a: InkPixels, b: InkPixels) -> float:
     """The gap between two pieces of writing over the gap required. Nothing between them shows the drift."""
-    shift = a.shape[1] + 100
+    shift = 2 * (sum(a.shape) + sum(b.shape))
     x, y, spectra = torch.cat([a.x, b.x + shift]), torch.cat([a.y, b.y]), torch.cat([a.spectra, b.spectra])
     cells = find_cells(InkPixels(x, y, spectra, (max(a.shape[0], b.shape[0]), shift + b.shape[1])))
     groups = (cells.places[cells.full, 0] >= shift).long()
     if len(groups) < FEWEST_CELLS or groups.bincount(minlength=2).min() < SMALLEST_INK:
         raise CannotJudge("insufficient_ink", "there are too few strokes to tell a second ink from noise")
-    return float(CellCloud(cells).gap_ratios(groups)[0, 1]) / UNSEEN_DRIFT
+    return float(CellCloud(cells).gap_ratios(groups)[0, 1])
