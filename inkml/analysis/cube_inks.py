@@ -77,7 +77,11 @@ class CellCloud:
         gap = (direction * step).sum(-1) / variance.clamp(min=1e-30).sqrt()
         # A few cells can lie far out by chance, the more so on a large page. Two small groups hide their drift.
         smaller, larger = torch.minimum(count[:, None], count), torch.maximum(count[:, None], count)
-        return gap / self._blind_spot(member) / (GAP + (FEW_CELLS + (larger / smaller).log()) / smaller + BOTH_FEW / larger)
+        return (
+            gap
+            / self._blind_spot(member)
+            / (GAP + (FEW_CELLS + (larger / smaller).log()) / smaller + BOTH_FEW / larger)
+        )
 
     def _blind_spot(self, member: Tensor) -> Tensor:
         """``[K, K]``, from 1: ink drifts unseen across the empty paper between two groups."""

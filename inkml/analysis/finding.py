@@ -19,6 +19,7 @@ from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box
 
 MARGIN = 3  # of paper around a word, in the finder's pixels
+LOWEST_CHARACTER = 0.55  # of the usual word's spread across its line
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
 CUBE_LIKELY = 0.15
 # Natural-log LRs. A stroke often starts pale, so a change within one needs more than a change across a gap.
@@ -77,6 +78,13 @@ def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[
             FoundWord(box, each.line, Word(Word.of(rgb[box.slices], device).rgb, pieces > 0), pieces, each.sure)
         )
     return words
+
+
+def can_found_an_ink(words: list[FoundWord]) -> np.ndarray:
+    """Which words are surely handwriting, and at least a character high. Dashes and tails are paler than their ink."""
+    spreads = np.array([each.pieces.nonzero().float().std(0).tolist() for each in words])
+    across = spreads[:, spreads.sum(0).argmin()]
+    return np.array([each.sure for each in words]) & (across >= LOWEST_CHARACTER * np.median(across))
 
 
 def handwriting_mask(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:

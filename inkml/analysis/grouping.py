@@ -8,7 +8,7 @@ import numpy as np
 from inkml.records import NO_EVIDENCE, Judged, verdict_of
 
 START_GROUPS = 24
-REQUIRED = 1.0  # log10 LR that parts two groups on a page of ten words
+REQUIRED = 1.3  # log10 LR that parts two groups on a page of ten words
 PAGE_GROWTH = 1.25  # a little over what exact likelihood ratios would need
 CORROBORATION = 0.25
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inkml.analysis.finding import find_words, split_where_ink_changes
+from inkml.analysis.finding import can_found_an_ink, find_words, split_where_ink_changes
 from inkml.analysis.grouping import by_size, group_words
 from inkml.analysis.page_doubt import discounted, light_doubt
 from inkml.ink import capture
@@ -68,8 +68,8 @@ def found_writing(page: Page, finder: WritingFinder, model: PairModel) -> Writin
     _check_count(len(found))
     check_page(page)
     found = split_where_ink_changes(found, model, light_doubt(np.array([each.word.paper_level for each in found])))
-    boxes, lines, words, sure = zip(*((each.box, each.line, each.word, each.sure) for each in found), strict=True)
-    return _describe(boxes, lines, words, model, np.array(sure))
+    boxes, lines, words = zip(*((each.box, each.line, each.word) for each in found), strict=True)
+    return _describe(boxes, lines, words, model, can_found_an_ink(found))
 
 
 def _describe(

@@ -16,24 +16,25 @@ from inkml.training.loop import Job, PairTraining, train
 
 
 class Chunk(NamedTuple):
-    """A few ordered pairs, as rows of a table that holds each word once as first word and once as second."""
+    """A few ordered pairs. The first layer is computed once for each word and place, not once for each pair."""
 
-    rows: Tensor  # [C, 2]
+    inputs: Tensor  # [T, 16]: the statistics of the words in these pairs, and a one
+    rows: Tensor  # [C, 2]: into those words as first words, followed by the same as second words
     different: Tensor  # [C, 1]
     weights: Tensor  # [C, members]
-    touched: Tensor  # the distinct rows
     pairs_by_row: Tensor
     offsets: Tensor
 
 
-def make_chunks(pairs: Tensor, different: Tensor, weights: Tensor, hidden: int) -> list[Chunk]:
-    rows = 2 * pairs + torch.arange(2, device=pairs.device)
-    size = max(1, 2 * block_elements(pairs.device) // (hidden * weights.shape[1]))
+def make_chunks(features: Tensor, pairs: Tensor, different: Tensor, weights: Tensor, hidden: int) -> list[Chunk]:
+    inputs = functional.pad(features, (0, 1), value=1)
+    size = max(1, 6 * block_elements(pairs.device) // (hidden * weights.shape[1]))
     chunks = []
-    for some, labels, shares in zip(rows.split(size), different.split(size), weights.split(size), strict=True):
-        ordered, order = some.flatten().sort(stable=True)
-        touched, counts = ordered.unique_consecutive(return_counts=True)
-        chunks.append(Chunk(some, labels[:, None], shares, touched, order // 2, counts.cumsum(0) - counts))
+    for some, labels, shares in zip(pairs.split(size), different.split(size), weights.split(size), strict=True):
+        used, rows = some.unique(return_inverse=True)
+        rows[:, 1] += len(used)
+        counts, by_row = rows.flatten().bincount(minlength=2 * len(used)), rows.flatten().argsort(stable=True) // 2
+        chunks.append(Chunk(inputs[used], rows, labels[:, None], shares, by_row, counts.cumsum(0) - counts))
     return chunks
 
 
@@ -45,13 +46,15 @@ class PairLoss(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, table: Tensor, weight: Tensor, bias: Tensor, chunks: list[Chunk]) -> Tensor:
-        """``table`` is ``[2 * words, hidden, members]``, ``weight`` ``[hidden, members]``, ``bias`` ``[members]``."""
-        flat = table.flatten(1)
-        to_table, to_weight = torch.zeros_like(flat), torch.zeros_like(weight)
+    def forward(ctx: Any, first: Tensor, weight: Tensor, bias: Tensor, chunks: list[Chunk]) -> Tensor:
+        """``first`` is ``[2, 16, hidden, members]``, ``weight`` ``[hidden, members]``, ``bias`` ``[members]``."""
+        flat = first.flatten(2)
+        to_first, to_weight = torch.zeros_like(flat), torch.zeros_like(weight)
         losses, to_bias = torch.zeros_like(bias), torch.zeros_like(bias)
         for chunk in chunks:
-            hidden = functional.embedding_bag(chunk.rows, flat, mode="sum").sigmoid_().view(-1, *weight.shape)
+            inputs = chunk.inputs.expand(2, -1, -1)
+            shares = torch.bmm(inputs, flat).flatten(0, 1)
+            hidden = functional.embedding_bag(chunk.rows, shares, mode="sum").sigmoid_().view(-1, *weight.shape)
             scratch = hidden * weight
             logits = scratch.sum(1).add_(bias)
             losses += functional.softplus(logits).addcmul_(logits, chunk.different, value=-1).mul_(chunk.weights).sum(0)
@@ -59,10 +62,9 @@ class PairLoss(torch.autograd.Function):
             to_bias += error.sum(0)
             to_weight += torch.mul(hidden, error[:, None], out=scratch).sum(0)
             slopes = scratch.addcmul_(scratch, hidden, value=-1).flatten(1)
-            to_table.index_add_(
-                0, chunk.touched, functional.embedding_bag(chunk.pairs_by_row, slopes, chunk.offsets, mode="sum")
-            )
-        ctx.save_for_backward(to_table.view_as(table).mul_(weight), to_weight, to_bias)
+            to_shares = functional.embedding_bag(chunk.pairs_by_row, slopes, chunk.offsets, mode="sum")
+            to_first.baddbmm_(inputs.mT, to_shares.unflatten(0, (2, -1)))
+        ctx.save_for_backward(to_first.view_as(first).mul_(weight), to_weight, to_bias)
         return losses
 
     @staticmethod
@@ -99,17 +101,16 @@ class PaperMLPTraining(PairTraining):
         """Take this process's share of the pairs, weighted so that the processes' mean is the full gradient."""
         pairs, different, weights = (each.tensor_split(processes)[rank].to(self.device) for each in self.examples)
         self.words = self.words.take(torch.arange(len(self.words.pixels)), self.device)
-        self.chunks = make_chunks(pairs, different, weights * processes, self.recipe.hidden)
+        self.chunks = make_chunks(self.words.features, pairs, different, weights * processes, self.recipe.hidden)
 
     def loss(self, step: int) -> Tensor:
-        table = (
-            self.model.embed(self.words).float().permute(1, 2, 0).reshape(-1, self.recipe.hidden, self.model.members)
-        )
-        output = self.model.output
+        model = self.model
         with torch.autocast(self.device.type, enabled=False):
-            return PairLoss.apply(
-                table.contiguous(), output.weight[..., 0].T.contiguous(), output.bias.flatten(), self.chunks
-            )
+            # Each member's scaling is folded into its weights, so that all members share their inputs.
+            scaled = model.hidden.weight.unflatten(1, (2, -1)) / model.scale[..., None]
+            first = torch.cat([scaled, model.hidden.bias[:, None] / 2 - model.mean[:, None] @ scaled], 2)
+            first, second = (each.movedim(0, -1).contiguous() for each in (first, model.output.weight[..., 0]))
+            return PairLoss.apply(first, second, model.output.bias.flatten(), self.chunks)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.model.parameters(), self.recipe.learning_rate, momentum=self.recipe.momentum)
