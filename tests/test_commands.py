@@ -25,7 +25,7 @@ def records(text):
 
 
 def test_help_imports_no_torch():
-    code = "import sys; from inkml.cli.main import build_parser; import inkml.archive.run; assert 'torch' not in sys.modules"
+    code = "import sys, inkml.cli.commands, inkml.archive.run; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

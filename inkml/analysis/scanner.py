@@ -97,23 +97,17 @@ class Scanner:
         """One result a task; the words of all the scans go through the model together."""
         with torch.autocast(self.device.type, enabled=False):
             started = [self._start(task) for task in tasks]
-            evidence = iter(
-                scans.weigh_pairs([each for each in started if isinstance(each, scans.Writing)], self.model)
-            )
-            findings = [
-                each
-                if isinstance(each, Finding)
-                else self._finish(task, each, scans.judge_writing(each, next(evidence)))
+            writings = [each for each in started if isinstance(each, scans.Writing)]
+            evidence = iter(scans.weigh_pairs(writings, self.model))
+            return [
+                self._result(task, each if isinstance(each, Finding) else self._finish(task, each, next(evidence)))
                 for task, each in zip(tasks, started, strict=True)
             ]
-        return [self.result(task, finding) for task, finding in zip(tasks, findings, strict=True)]
 
-    def result(self, task: Task, finding: Finding) -> PageResult:
-        picture = (
-            task.page.picture()
-            if self.pictures and isinstance(task.page, Page) and finding.verdict != "error"
-            else None
-        )
+    def _result(self, task: Task, finding: Finding) -> PageResult:
+        picture = None
+        if self.pictures and isinstance(task.page, Page) and finding.verdict != "error":
+            picture = task.page.picture()
         if finding.score is not None and finding.score_between_lines is not None:
             verdict = verdict_of(finding.score, finding.score_between_lines, self.settings.threshold)
             finding = replace(finding, verdict=verdict)
@@ -138,8 +132,9 @@ class Scanner:
         except InputError as error:
             return Finding("error", reason=f"{task.path}: {error}" if task.path else str(error))
 
-    def _finish(self, task: Task, writing: scans.Writing, finding: Finding) -> Finding:
+    def _finish(self, task: Task, writing: scans.Writing, log_lr: np.ndarray) -> Finding:
         assert isinstance(task.page, Page)
+        finding = scans.judge_writing(writing, log_lr)
         if self.pictures or self.windows:
             finding = scans.with_ink_map(finding, writing, task.page.pixels.shape)
         return replace(finding, windows=self._scan_windows(task.page, finding)) if self.windows else finding

@@ -78,7 +78,7 @@ def _describe(
     check_words([word for word, certain in zip(words, sure, strict=True) if certain])
     judged = np.flatnonzero([word.ink_pixels >= capture.MIN_INK_PIXELS for word in words])
     pairs = torch.triu_indices(len(judged), len(judged), 1).T
-    described = model.describe_pairs([words[at] for at in judged], pairs)
+    described = model.describe_pairs([words[at] for at in judged.tolist()], pairs)
     return Writing(boxes, np.array(lines), words, judged, sure[judged], *described)
 
 

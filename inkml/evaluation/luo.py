@@ -48,7 +48,6 @@ class Outcome:
     method: str
     pair: str
     group: str
-    share: float | None
     windows: int
     right: int
     pixels: float | None
@@ -115,12 +114,12 @@ def _rules_by_group(source: Source, cases: Sequence[Case]) -> Callable[[Labelled
     return lambda cube: fitted[key(cube)]
 
 
-def _outcomes(case: Case, rules: dict[str, Rule], share: float | None) -> Iterator[Outcome]:
+def _outcomes(case: Case, rules: dict[str, Rule]) -> Iterator[Outcome]:
     truth, labels = case.truth(), pixel_labels(case)
     for method in METHODS:
         two = (inks_in(case.ranges(), labels[method]) > 1).numpy() if method in labels else rules[method](case)
         pixels = pixel_accuracy(labels[method], case.cube.inks) if method in labels else None
-        yield Outcome(method, case.cube.pair, case.cube.group, share, len(truth), int((two == truth).sum()), pixels)
+        yield Outcome(method, case.cube.pair, case.cube.group, len(truth), int((two == truth).sum()), pixels)
 
 
 def _summary(outcomes: Sequence[Outcome]) -> dict:
@@ -150,7 +149,7 @@ def evaluate(config: RunConfig, sources: list[Source], folder: Path) -> dict:
             )
         cases = [Case(cube, settings, device) for cube in source.cubes]
         rules_for = _rules_by_group(source, cases)
-        outcomes = [each for case in cases for each in _outcomes(case, rules_for(case.cube), None)]
+        outcomes = [each for case in cases for each in _outcomes(case, rules_for(case.cube))]
         pairs = sorted({each.pair for each in outcomes}, key=lambda pair: list(map(natural, pair.split("-"))))
         results[source.name] = found = {
             "cubes": len(cases),
@@ -159,7 +158,7 @@ def evaluate(config: RunConfig, sources: list[Source], folder: Path) -> dict:
             "pairs": {pair: _by_method([each for each in outcomes if each.pair == pair]) for pair in pairs},
             "shares": {
                 str(share): _by_method(
-                    [each for cube in cubes for each in _outcomes(Case(cube, settings, device), rules_for(cube), share)]
+                    [each for cube in cubes for each in _outcomes(Case(cube, settings, device), rules_for(cube))]
                 )
                 for share, cubes in source.by_share.items()
             },

@@ -19,7 +19,8 @@ def check_colour(rgb: np.ndarray) -> None:
     if np.linalg.eigvalsh(np.cov(pixels))[:2].sum() < 0.2:
         raise CannotJudge(
             "unsuitable_image",
-            "the image is grey; scan the original in 24-bit colour, or, if it is a band of a cube, give its file or folder with kind=cube",
+            "the image is grey; scan the original in 24-bit colour, "
+            "or, if it is a band of a cube, give its file or folder with kind=cube",
         )
 
 

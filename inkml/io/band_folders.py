@@ -11,7 +11,7 @@ SHARED_EDGES = 0.97
 
 
 def are_bands(pictures: list[Path], asked_for: bool) -> bool:
-    """Bands are grey. Unless a cube was asked for, they must also have one size and the same marks in the same places."""
+    """Bands are grey. Unless a cube was asked for, they also have one size, and the same marks in the same places."""
     middle = len(pictures) // 2
     if len(pictures) < (2 if asked_for else FEWEST_BANDS):
         return False
