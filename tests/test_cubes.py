@@ -49,6 +49,12 @@ def test_each_half_of_the_real_cube_is_one_ink(uwa, method):
         assert max(window.inks for window in result.windows) == 1
 
 
+@pytest.mark.parametrize("copies", [(2, 1), (3, 2), (6, 3), (20, 2)])
+def test_a_page_tiled_from_one_real_ink_is_one_ink(uwa, copies):
+    for half in (uwa[0][:, :313], uwa[0][:, 313:]):
+        assert inkml.scan(np.tile(half, (*copies, 1))).verdict == "not_differentiated"
+
+
 @pytest.mark.parametrize("width", [50, 100, 150, 200])
 def test_drift_across_a_gap_in_the_writing_is_not_a_second_ink(uwa, width):
     for start in range(45, 313 - width - 35, 25):

@@ -19,6 +19,7 @@ from inkml.records import CannotJudge
 GAP = 5.2  # between two groups, in their own standard deviations; halves of one even cloud are 3.5 apart
 FEW_CELLS = 6.0
 BOTH_FEW = 40.0
+PAGE_GROWTH, LARGE_PAGE = 0.6, 1000  # past this many cells, there are ever more ways to cut a page
 PRIOR_CELLS = 8.0
 WITHIN_SHARE = 0.3
 SMALLEST_INK = 2  # cells
@@ -77,10 +78,9 @@ class CellCloud:
         gap = (direction * step).sum(-1) / variance.clamp(min=1e-30).sqrt()
         # A few cells can lie far out by chance, the more so on a large page. Two small groups hide their drift.
         smaller, larger = torch.minimum(count[:, None], count), torch.maximum(count[:, None], count)
+        chance = (FEW_CELLS + (larger / smaller).log()) / smaller + BOTH_FEW / larger
         return (
-            gap
-            / self._blind_spot(member)
-            / (GAP + (FEW_CELLS + (larger / smaller).log()) / smaller + BOTH_FEW / larger)
+            gap / self._blind_spot(member) / (GAP + chance + PAGE_GROWTH * math.log(max(1, len(groups) / LARGE_PAGE)))
         )
 
     def _blind_spot(self, member: Tensor) -> Tensor:
