@@ -106,4 +106,4 @@ def _draw(unknown: dict[str, Scored], path: Path) -> None:
             )
         axes.tick_params("x", labelrotation=90)
         axes.set(xlabel="pens left out", ylabel="unknown-pen accuracy, %")
-        axes.legend(ncols=3, loc="lower left")
+        axes.legend(ncols=3, loc="lower left", bbox_to_anchor=(0, 1))
