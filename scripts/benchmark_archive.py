@@ -72,14 +72,18 @@ def main() -> None:
     parser.add_argument("--resume", type=int, default=100_000)
     parser.add_argument("--cube-gb", type=float, default=2)
     options = parser.parse_args()
-    words = [[Phrase("7", ink_set()[3]), Phrase("4", ink_set()[1])]]
+    words = [[Phrase("two", ink_set()[3]), Phrase("six", ink_set()[1])]]
     small = write_page(words, SCAN_SCALE, np.random.default_rng(0))[0].scan()[30:125]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
+        start_up = scan(fill(folder / "few", 2, small), "--out", folder / "out")[0]
+        if '"mixed_line"' not in (folder / "out/results.jsonl").read_text():
+            raise SystemExit("the sample was not judged, so its rate would mean nothing")
+        print(f"start-up: {start_up:.1f} s, left out of the rates")
         for count in options.files:
             seconds, main, worker = scan(fill(folder / f"{count}", count, small), "--out", folder / f"out{count}")
             print(
-                f"{count} files: {count / seconds:.0f} a second; peak {main:.0f} MB main, {worker:.0f} MB a worker",
+                f"{count} files: {count / (seconds - start_up):.0f} a second; peak {main:.0f} MB main, {worker:.0f} MB a worker",
                 flush=True,
             )
         if options.resume:

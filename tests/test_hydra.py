@@ -141,6 +141,27 @@ def test_dansena_tables(run, real_data, tmp_path):
     assert len(list(csv.DictReader((tmp_path / "table2.csv").open()))) == 6
 
 
+def test_pages_experiment(run, real_data, tmp_path, monkeypatch):
+    monkeypatch.setattr("inkml.data.finder_tiles.FORMS", 4)
+    monkeypatch.setattr("inkml.data.finder_tiles.PRINTED_SCRAPS", 20)
+    header, *rows = (real_data / "idrbt/words.csv").read_text().splitlines()
+    others = {row.split(",")[0] for row in rows if row.split(",")[5] not in ("1", "2", "5", "8", "9", "13")}
+    kept = [f"{real_data}/idrbt/{row}" for row in rows if row.split(",")[0] not in others]
+    (tmp_path / "words.csv").write_text("\n".join([header, *kept]))
+    quick = [
+        "model.steps=20",
+        "model.views=1",
+        "finder.steps=150",
+        "finder.precision=32-true",
+        "trainer.parallel_folds=1",
+    ]
+    data = ["data=words", f"data.path={tmp_path}/words.csv", "split.folds=[1-2]"]
+    assert run("evaluate", "experiment=pages", *data, *quick, f"hydra.run.dir={tmp_path}/run")[0] == 0
+    figures = json.loads((tmp_path / "run/metrics.json").read_text())["all pages"]
+    assert figures["mixed_line, single_ink"]["count"] == 2
+    assert figures["words found"]["value"] > 0.3
+
+
 def test_luo_on_a_users_notes_and_masks(run, inks, tmp_path):
     notes, masks = ["cube,pen,writer"], ["cube,mask,group"]
     for writer in range(2):

@@ -23,12 +23,16 @@ FEWEST_PIXELS = 60
 FEWEST_IN_REGION = 12
 
 
+def _thinned(rows: Tensor) -> Tensor:
+    return rows[:: 1 + len(rows) // 50_000]
+
+
 def check_ink(ink: InkPixels) -> None:
     if len(ink) < FEWEST_PIXELS:
         raise CannotJudge(
             "insufficient_ink", f"found {len(ink)} unsaturated ink pixels; at least {FEWEST_PIXELS} are needed"
         )
-    if ink.spectra.shape[1] < 2 or functional.normalize(ink.spectra, dim=1).std(0).max() < 1e-5:
+    if ink.spectra.shape[1] < 2 or functional.normalize(_thinned(ink.spectra), dim=1).std(0).max() < 1e-5:
         raise CannotJudge("unsuitable_image", "every band shows the same picture; inks differ only between wavelengths")
 
 
@@ -68,7 +72,9 @@ def judge_cube(
         regions=_regions(ink, labels, word_of, words, word_lines, split=boxes is None),
         windows=records,
         ink_map=ink.paint(labels.to(torch.int8), -1).cpu().numpy(),
-        spectra=np.stack([spectrum_of(ink.spectra[labels == number]) for number in labels.unique()]),
+        spectra=np.stack(
+            [spectrum_of(ink.spectra[_thinned((labels == number).nonzero()[:, 0])]) for number in labels.unique()]
+        ),
         bands=ink.bands if page.wavelengths is None else page.wavelengths[ink.bands],
     )
 

@@ -4,6 +4,7 @@ Neighbouring pixels are not independent, and a stroke's core differs from its ed
 pixels differ within pieces shows the page's noise and the effect of ink density, and is scaled away.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -17,6 +18,7 @@ from inkml.ops.pointsets import float64_device
 SIDE = 2.0  # in stroke widths
 FULL = 0.3  # of the usual size
 MAX_DIMENSIONS = 12
+CHUNK = 16_384
 
 
 @dataclass(frozen=True)
@@ -51,12 +53,19 @@ def find_cells(ink: InkPixels) -> Cells:
     sizes = cell.bincount()
     full = sizes >= FULL * sizes[cell].median()
 
-    spectra = functional.normalize(ink.spectra.to(device).double(), dim=1)
-    spectra -= spectra.mean(0)
-    means = means_by(spectra, cell, len(sizes))
-    within = spectra - means[cell]
+    def pieces() -> Iterator[tuple[Tensor, Tensor]]:
+        for spectra, own in zip(ink.spectra.split(CHUNK), cell.split(CHUNK), strict=True):
+            yield functional.normalize(spectra.to(device).double(), dim=1), own
+
+    means = torch.zeros(len(sizes), ink.spectra.shape[1], dtype=torch.float64, device=device)
+    for spectra, own in pieces():
+        means.index_add_(0, own, spectra)
+    centre = means.sum(0) / len(cell)
+    means /= sizes[:, None]
+    scatter = sum((within := spectra - means[own]).T @ within for spectra, own in pieces())
+    means -= centre
     freedom = max(1, len(cell) - len(sizes))
-    variances, axes = torch.linalg.eigh(within.T @ within / freedom)
+    variances, axes = torch.linalg.eigh(scatter / freedom)
     # With many bands and little ink the smallest variances come out too small. The median is the noise.
     noise = variances[max(0, len(variances) - freedom) :].quantile(0.4)
     floor = noise * min(1, 0.05 + 2 * len(variances) / freedom) + 1e-10
@@ -66,4 +75,5 @@ def find_cells(ink: InkPixels) -> Cells:
     dimensions = max(1, min(MAX_DIMENSIONS, len(white) // 12))
     projection = whitening @ torch.linalg.eigh(white.T @ white)[1][:, -dimensions:]
     places = means_by(torch.stack([ink.x, ink.y], 1).to(device).double(), cell, len(sizes))
-    return Cells(spectra @ projection, cell, means @ projection, sizes, places, full)
+    pixels = torch.cat([(spectra - centre) @ projection for spectra, _ in pieces()])
+    return Cells(pixels, cell, means @ projection, sizes, places, full)

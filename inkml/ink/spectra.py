@@ -113,7 +113,9 @@ def find_ink_pixels(
     count = len(reader.level)
     thirds = functional.one_hot(torch.arange(count, device=device) * min(3, count) // count).float()
     weights = thirds / thirds.sum(0) / reader.level[:, None]
-    greys = torch.cat([strip @ weights for _, strip in reader.strips()]).permute(2, 0, 1)
+    greys = weights.new_empty(weights.shape[1], *page.pixels.shape[:2])
+    for rows, strip in reader.strips():  # results kept in a list would pin each strip's freed memory
+        greys[:, rows] = (strip @ weights).permute(2, 0, 1)
     recorded = greys.any(0)
     paper_is_zero = recorded.float().mean() < 0.6 and erode(recorded, 6).sum() <= 0.3 * recorded.sum()
     found = recorded if paper_is_zero else _dark_marks(greys, recorded, settings.sauvola_k)
@@ -122,27 +124,35 @@ def find_ink_pixels(
         ink = ink & handwriting()
     bare = (recorded & ~dilate(found | ink, 2)).float()
 
-    spectra, unsaturated, cells = [], [], []
+    # The spectra may be a good part of the cube, so they are written once, straight into column order.
+    y, x = ink.nonzero(as_tuple=True)
+    order = x.argsort(stable=True)
+    places = order.argsort().split(ink.sum(1).tolist())
+    values, keep = greys.new_empty(len(x), count), torch.empty_like(x, dtype=torch.bool)
+    cells = greys.new_empty(count + 1, *(-(-side // PAPER_CELL) for side in ink.shape))
     for rows, strip in reader.strips():
-        spectra.append(strip[ink[rows]])
-        unsaturated.append(reader.unsaturated(rows, ink[rows]))
+        place = torch.cat(places[rows])
+        values[place], keep[place] = strip[ink[rows]], reader.unsaturated(rows, ink[rows])
         if not paper_is_zero:
             weighted = torch.cat([strip * bare[rows, :, None], bare[rows, :, None]], -1).permute(2, 0, 1)
-            cells.append(functional.avg_pool2d(weighted[None], PAPER_CELL, ceil_mode=True)[0])
-    y, x = ink.nonzero(as_tuple=True)
-    values = torch.cat(spectra)
-    keep = torch.cat(unsaturated)
-    if cells and bare.any():
-        values = values / _paper_at(torch.cat(cells, 1), x, y)
-    pixels = InkPixels(x, y, values, (ink.shape[0], ink.shape[1]), reader.bands)
-    order = x.argsort(stable=True)
-    return pixels.take(order[keep[order]])
+            pooled = functional.avg_pool2d(weighted[None], PAPER_CELL, ceil_mode=True)[0]
+            cells[:, rows.start // PAPER_CELL : rows.stop // PAPER_CELL] = pooled
+    pixels = InkPixels(x[order], y[order], values, (ink.shape[0], ink.shape[1]), reader.bands)
+    if not paper_is_zero and bare.any():
+        _divide_by_paper(pixels, cells)
+    return pixels if keep.all() else pixels.take(keep)
 
 
-def _paper_at(cells: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    smooth = blur(cells, 2.0) + 1e-3 * cells.mean((1, 2), keepdim=True)
-    paper = smooth[:-1] / smooth[-1]
-    return paper[:, y // PAPER_CELL, x // PAPER_CELL].T.clamp(min=1e-6 * float(paper.max()))
+def _divide_by_paper(pixels: InkPixels, cells: Tensor) -> None:
+    """``cells`` holds each band's sum over the bare paper of each cell, and last the amount of that paper."""
+
+    def filled(plane: Tensor) -> Tensor:
+        return blur(plane, 2.0) + 1e-3 * plane.mean()
+
+    amount, rows, columns = filled(cells[-1]), pixels.y // PAPER_CELL, pixels.x // PAPER_CELL
+    floor = 1e-6 * float(cells[:-1].max())
+    for band, plane in enumerate(cells[:-1]):
+        pixels.spectra[:, band] /= (filled(plane) / amount)[rows, columns].clamp(min=floor)
 
 
 def _dark_marks(greys: Tensor, recorded: Tensor, k: float) -> Tensor:

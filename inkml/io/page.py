@@ -118,8 +118,9 @@ class Page:
         bands = [0, 1, 2] if count == 3 else [int(share * count) for share in (0.7, 0.45, 0.15)]
         if self.wavelengths is not None and self.wavelengths.min() < 500:
             bands = [int(np.abs(self.wavelengths - colour).argmin()) for colour in (620, 545, 460)]
-        strips = [self.values(slice(top, top + 32), bands) for top in range(0, len(self.pixels), 32)]
-        shown = np.nan_to_num(np.concatenate(strips), copy=False, posinf=0, neginf=0)
+        shown = np.empty((*self.pixels.shape[:2], 3), np.float32)
+        for top in range(0, len(shown), 32):
+            shown[top : top + 32] = np.nan_to_num(self.values(slice(top, top + 32), bands), posinf=0, neginf=0)
         blank = ~shown.any(2)
         white = 3 * shown.max() if blank.mean() > 0.4 else np.percentile(shown[::4, ::4], 95, (0, 1))
         shown[blank] = white

@@ -18,7 +18,7 @@ from inkml.settings import SettingsError
 ARCHITECTURE = "writing_finder"
 WIDTHS = (16, 32, 48, 64)
 STRIDE = 2 ** len(WIDTHS)
-STRIP_PIXELS, STRIP_MARGIN = 1 << 21, 6 * STRIDE
+STRIP_PIXELS, STRIP_MARGIN = 1 << 20, 6 * STRIDE
 
 
 def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
