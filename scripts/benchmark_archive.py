@@ -82,10 +82,8 @@ def main() -> None:
         print(f"start-up: {start_up:.1f} s, left out of the rates")
         for count in options.files:
             seconds, main, worker = scan(fill(folder / f"{count}", count, small), "--out", folder / f"out{count}")
-            print(
-                f"{count} files: {count / (seconds - start_up):.0f} a second; peak {main:.0f} MB main, {worker:.0f} MB a worker",
-                flush=True,
-            )
+            rate = count / (seconds - start_up)
+            print(f"{count} files: {rate:.0f} a second; peak {main:.0f} MB main, {worker:.0f} MB a worker", flush=True)
         if options.resume:
             arguments = (fill(folder / "blank", options.resume, small[:8, :8]), "--out", folder / "resumed")
             scan(*arguments)

@@ -20,6 +20,7 @@ from inkml.data import cube_set  # noqa: E402
 from inkml.data.simulated import simulated_note  # noqa: E402
 from inkml.evaluation import luo, window_methods  # noqa: E402
 from inkml.evaluation.config import Cubes, RunConfig  # noqa: E402
+from inkml.models.weights import shipped_path  # noqa: E402
 
 SMALL = ["data=simulated", "data.documents=20", "model=paper_mlp", "model.steps=60"]
 CHOICES = [
@@ -148,18 +149,21 @@ def test_pages_experiment(run, real_data, tmp_path, monkeypatch):
     others = {row.split(",")[0] for row in rows if row.split(",")[5] not in ("1", "2", "5", "8", "9", "13")}
     kept = [f"{real_data}/idrbt/{row}" for row in rows if row.split(",")[0] not in others]
     (tmp_path / "words.csv").write_text("\n".join([header, *kept]))
-    quick = [
-        "model.steps=20",
-        "model.views=1",
-        "finder.steps=150",
-        "finder.precision=32-true",
-        "trainer.parallel_folds=1",
-    ]
-    data = ["data=words", f"data.path={tmp_path}/words.csv", "split.folds=[1-2]"]
-    assert run("evaluate", "experiment=pages", *data, *quick, f"hydra.run.dir={tmp_path}/run")[0] == 0
+    data = ["data=words", f"data.path={tmp_path}/words.csv", "trainer.parallel_folds=1"]
+    brief = ["finder.steps=61", "finder.precision=32-true"]
+    assert run("train", "experiment=finder", *data, *brief, f"hydra.run.dir={tmp_path}/finder")[0] == 0
+    losses = EventAccumulator(str(tmp_path / "finder/tensorboard/finder")).Reload().Scalars("train/loss")
+    assert min(loss.value for loss in losses[-3:]) < losses[0].value
+
+    # A useful finder takes minutes to train, so the run resumes from the shipped one.
+    (tmp_path / "run").mkdir()
+    for half in (0, 1):
+        (tmp_path / f"run/finder{half}.safetensors").write_bytes(shipped_path("finder").read_bytes())
+    brief = ["model.steps=20", "model.views=1", "split.folds=[1-2]"]
+    assert run("evaluate", "experiment=pages", *data, *brief, f"hydra.run.dir={tmp_path}/run")[0] == 0
     figures = json.loads((tmp_path / "run/metrics.json").read_text())["all pages"]
     assert figures["mixed_line, single_ink"]["count"] == 2
-    assert figures["words found"]["value"] > 0.3
+    assert figures["words found"]["value"] > 0.8
 
 
 def test_luo_on_a_users_notes_and_masks(run, inks, tmp_path):
