@@ -74,9 +74,7 @@ def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[
     for each in segments:
         box, labels = enlarged(each, shrink, rgb.shape)
         pieces = torch.from_numpy(labels).to(device)
-        words.append(
-            FoundWord(box, each.line, Word(Word.of(rgb[box.slices], device).rgb, pieces > 0), pieces, each.sure)
-        )
+        words.append(FoundWord(box, each.line, Word.of(rgb[box.slices], device, pieces > 0), pieces, each.sure))
     return words
 
 
@@ -109,18 +107,13 @@ def split_where_ink_changes(words: list[FoundWord], model: PairModel, doubt: flo
         words = [word for word in words if word.count > 1]
         cuts = _likeliest_cuts(words, model)
         settled += [word for word, cut in zip(words, cuts, strict=True) if not cut]
-        trials = [
-            (word, word.part(1, cut), word.part(cut + 1, word.count))
-            for word, cut in zip(words, cuts, strict=True)
-            if cut
-        ]
-        sides = [side for _, *both in trials for side in both]
-        joined = torch.tensor([word.is_joined_after(cut) for word, cut in zip(words, cuts, strict=True) if cut])
+        trials = [(word, cut) for word, cut in zip(words, cuts, strict=True) if cut]
+        sides = [side for word, cut in trials for side in (word.part(1, cut), word.part(cut + 1, word.count))]
+        joined = torch.tensor([word.is_joined_after(cut) for word, cut in trials])
         evidence = _weigh(sides, torch.arange(len(sides)).view(-1, 2), model) - doubt * LN_10 - WITHIN_A_STROKE * joined
-        settled += [word for (word, *_), value in zip(trials, evidence, strict=True) if value <= CHANGE_OF_INK]
-        words = [
-            side for (_, *both), value in zip(trials, evidence, strict=True) if value > CHANGE_OF_INK for side in both
-        ]
+        confirmed = (evidence > CHANGE_OF_INK).tolist()
+        settled += [word for (word, _), split in zip(trials, confirmed, strict=True) if not split]
+        words = [side for at, side in enumerate(sides) if confirmed[at // 2]]
     return sorted(settled + words, key=lambda word: (word.line, word.box))
 
 

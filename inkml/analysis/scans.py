@@ -114,9 +114,8 @@ def judge_writing(writing: Writing, log_lr: np.ndarray) -> Finding:
     regions = [Region(box, lines[at], inks.get(at)) for at, box in enumerate(writing.boxes)]
     evidence = np.full((len(regions),) * 2, np.nan, np.float32)
     evidence[np.ix_(writing.judged, writing.judged)] = log10_lr
-    return Finding(
-        **vars(decision), regions=regions, caution=UNEVEN * (light_doubt(papers) > 0.5) or None, pair_evidence=evidence
-    )
+    caution = UNEVEN if light_doubt(papers) > 0.5 else None
+    return Finding(**vars(decision), regions=regions, caution=caution, pair_evidence=evidence)
 
 
 def with_ink_map(finding: Finding, writing: Writing, shape: tuple[int, ...]) -> Finding:

@@ -1,6 +1,6 @@
 """Grid and Optuna sweeps over any Hydra launcher.
 
-Hydra's own sweeper stops at the first failed trial, and its Optuna plugin needs an Optuna from 2022.
+Hydra's own sweeper stops at the first failed trial, and its Optuna plugin pins Optuna below 3.
 """
 
 import itertools

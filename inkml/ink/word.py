@@ -19,9 +19,9 @@ class Word:
         self.rgb, self.allowed = rgb, allowed
 
     @classmethod
-    def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu") -> "Word":
+    def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu", allowed: torch.Tensor | None = None) -> "Word":
         """From ``[H, W, 3]``."""
-        return cls(torch.from_numpy(np.array(pixels.transpose(2, 0, 1), order="C")).to(device).float())
+        return cls(torch.from_numpy(np.array(pixels.transpose(2, 0, 1), order="C")).to(device).float(), allowed)
 
     @cached_property
     def strokes(self) -> Strokes:
