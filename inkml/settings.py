@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
-Backend = Literal["auto", "torch", "faiss", "tree"]
+Backend = Literal["auto", "torch", "numba", "faiss", "tree"]
 Reduction = Literal["max", "ends", "first", "last"]
 PaperMethod = Literal["schwarz", "p2p", "p2p_lof", "p2p_cof", "p2p_inflo"]
 CubeMethod = Literal["adaptive", PaperMethod]

@@ -13,7 +13,7 @@ from sklearn.neighbors import LocalOutlierFactor
 from inkml import ops
 
 SCORES = ["lof", "cof", "inflo"]
-BACKENDS = ["torch", "tree", pytest.param("faiss", marks=pytest.mark.skipif(not find_spec("faiss"), reason="no FAISS"))]
+BACKENDS = ["torch", "numba", "tree", pytest.param("faiss", marks=pytest.mark.skipif(not find_spec("faiss"), reason="no FAISS"))]
 each_score = pytest.mark.parametrize("name", SCORES)
 seeds = st.integers(0, 10_000)
 

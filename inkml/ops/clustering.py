@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from inkml.ops.distances import FAR, distance_blocks
+from inkml.ops.distances import FAR, block_slices, distance_factors
 from inkml.ops.pointsets import PointSets
 
 MAX_ITERATIONS = 300
@@ -158,7 +158,9 @@ def kmeans(
     tensor(1.)
     """
     sets = PointSets.of(x, mask)
-    labels, centres, inertia = _cluster_sets(sets, draw_starts(restarts, k, generator), max_iterations, tolerance)
+    draws = draw_starts(restarts, k, generator)
+    parts = [_cluster_sets(chunk, draws, max_iterations, tolerance) for chunk in sets.chunks()]
+    labels, centres, inertia = map(torch.cat, zip(*parts, strict=True))
     return Clusters(sets.restore(labels), sets.restore(centres + sets.origin), sets.restore(inertia))
 
 
@@ -225,11 +227,33 @@ def p2p_distance(
     """
     sets = PointSets.of(x, mask)
     if labels is None:
-        labels = _cluster_sets(sets, draw_starts(restarts, 2, generator)).labels
-    elif labels.shape != x.shape[:-1] or labels.dtype == torch.bool or labels.is_floating_point():
+        draws = draw_starts(restarts, 2, generator)
+        return sets.restore(torch.cat([p2p_of_sets(each, _cluster_sets(each, draws).labels) for each in sets.chunks()]))
+    if labels.shape != x.shape[:-1] or labels.dtype == torch.bool or labels.is_floating_point():
         raise ValueError(f"expected integer labels {list(x.shape[:-1])}, got {labels.dtype} {list(labels.shape)}")
-    labels = labels.to(sets.mask.device).reshape(sets.mask.shape)
-    to_other = torch.empty_like(sets.points[..., 0])
-    for some, rows, block in distance_blocks(sets.points, sets.mask):
-        to_other[some, rows] = block.masked_fill_(labels[some, rows, None] == labels[some, None], FAR).amin(-1)
-    return sets.restore(mean_gap(to_other, sets.mask))
+    return sets.restore(p2p_of_sets(sets, labels.to(sets.mask.device).reshape(sets.mask.shape)))
+
+
+def p2p_of_sets(sets: PointSets, labels: Tensor) -> Tensor:
+    """``[B]`` for ``[B, N]`` labels. Only distances between clusters are computed, each once."""
+    to_other = torch.full_like(sets.points[..., 0], FAR)
+    for label in labels[sets.mask].unique()[:-1]:
+        sides = [_gathered(sets.points, sets.mask & each) for each in (labels == label, labels > label)]
+        (rows, own, is_own), (columns, others, is_other) = sides
+        of_rows, of_columns = (torch.full_like(each[..., 0], FAR) for each in (own, others))
+        left, right = distance_factors(own)[0], distance_factors(others, is_other)[1]
+        left[..., -2].masked_fill_(~is_own, FAR)
+        for some, run in block_slices(*left.shape[:2], right.shape[1], left.device):
+            block = left[some, run] @ right[some].mT
+            of_rows[some, run] = block.amin(2)
+            torch.minimum(of_columns[some], block.amin(1), out=of_columns[some])
+        to_other.scatter_reduce_(1, rows, of_rows, "amin").scatter_reduce_(1, columns, of_columns, "amin")
+    return mean_gap(to_other.clamp_(min=0), sets.mask)
+
+
+def _gathered(points: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each set's chosen points moved to the front: their indices, the points, and which are not padding."""
+    order = (~chosen).argsort(stable=True)[:, : int(chosen.sum(1).max())]
+    flat = order + points.shape[1] * torch.arange(len(points), device=points.device)[:, None]
+    moved = points.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, order.shape)
+    return order, moved, chosen.gather(1, order)

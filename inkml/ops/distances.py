@@ -1,6 +1,7 @@
 """Pairwise distances, and the order in which neighbours are ranked."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -29,18 +30,13 @@ def squared_distances(left: Tensor, right: Tensor) -> Tensor:
     return (left @ right.mT).clamp_(min=0)
 
 
-def distance_blocks(points: Tensor, mask: Tensor) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Yield ``(sets, rows, squared distances)`` in pieces of bounded size that cover ``[B, N, N]``."""
-    batch, count = mask.shape
-    budget = block_elements(points.device)
-    row_step = max(1, min(count, max(32, budget // max(count, 1))))
-    set_step = max(1, budget // (row_step * max(count, 1)))
-    for first_set in range(0, batch, set_step):
-        sets = slice(first_set, first_set + set_step)
-        left, right = distance_factors(points[sets], mask[sets])
-        for first_row in range(0, count, row_step):
-            rows = slice(first_row, min(first_row + row_step, count))
-            yield sets, rows, squared_distances(left[:, rows], right)
+def block_slices(batch: int, rows: int, columns: int, device: torch.device) -> Iterator[tuple[slice, slice]]:
+    """``(sets, rows)`` pieces of bounded size that cover ``[batch, rows, columns]``."""
+    budget = block_elements(device)
+    row_step = max(1, min(rows, max(32, budget // max(columns, 1))))
+    set_step = max(1, budget // (row_step * max(columns, 1)))
+    for first_set, first_row in product(range(0, batch, set_step), range(0, rows, row_step)):
+        yield slice(first_set, first_set + set_step), slice(first_row, first_row + row_step)
 
 
 def rank_keys(squared: Tensor, index: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from inkml.ops import shortlists
 from inkml.ops.distances import (
     FAR,
     INDEX_MASK,
-    distance_blocks,
+    block_slices,
     distance_factors,
     rank_keys,
     smallest,
@@ -21,6 +21,7 @@ from inkml.settings import NEIGHBOURS, Backend
 
 LARGE_SET = 4096
 TREE_DIMENSIONS = 6
+WORTH_COMPILING = 1 << 18  # pairs of points; loading the kernel takes longer than a small search
 
 
 class Neighbours(NamedTuple):
@@ -91,33 +92,48 @@ def search(sets: PointSets, k: int, backend: Backend) -> Neighbours:
     if count > INDEX_MASK:
         raise ValueError(f"a set may hold at most {INDEX_MASK} points, got {count}")
     k = max(1, min(k, count))
-    backend = _choose_backend(sets.points) if backend == "auto" else backend
-    squared = sets.points.new_full((batch, count, k), FAR)
-    indices = torch.zeros_like(squared, dtype=torch.int64)
-    if backend == "torch":
-        own = torch.arange(count, device=squared.device)
-        for some, rows, block in distance_blocks(sets.points, sets.mask):
-            squared[some, rows], indices[some, rows] = _nearest(block, own[rows], k)
+    backend = _choose_backend(sets.points, k) if backend == "auto" else backend
+    if backend == "numba" and sets.mask.numel():
+        from inkml.ops.compiled_search import compiled_search
+
+        squared, indices = compiled_search(sets.points, sets.mask, k)
     else:
-        for b in range(batch):
-            present = sets.mask[b].nonzero()[:, 0]
-            if width := min(k, len(present)):
-                squared[b, present, :width], found = _search_large(sets.points[b, present], width, backend)
-                indices[b, present, :width] = present[found]
+        squared, indices = _search_with_tensors(sets, k, backend)
     missing = (squared >= FAR / 2).logical_or_(~sets.mask[..., None])
     return Neighbours(squared.sqrt_().masked_fill_(missing, torch.inf), indices.masked_fill_(missing, -1))
 
 
-def _choose_backend(points: Tensor) -> Backend:
-    if points.shape[1] < LARGE_SET:
-        return "torch"
-    if points.shape[2] <= TREE_DIMENSIONS and not points.is_cuda:
-        return "tree"
-    if find_spec("faiss") is None:
+def _choose_backend(points: Tensor, k: int) -> Backend:
+    batch, count, dimensions = points.shape
+    if points.device.type == "cpu":
+        if count >= LARGE_SET and dimensions <= TREE_DIMENSIONS:
+            return "tree"
+        # The kernel gains by ruling points out, so there must be many more than k.
+        return "numba" if batch * count**2 >= WORTH_COMPILING and count * dimensions**0.25 > 16 * k else "torch"
+    if count < LARGE_SET or find_spec("faiss") is None:
         return "torch"
     import faiss
 
-    return "torch" if points.is_cuda and faiss.get_num_gpus() == 0 else "faiss"
+    return "faiss" if faiss.get_num_gpus() else "torch"
+
+
+def _search_with_tensors(sets: PointSets, k: int, backend: Backend) -> tuple[Tensor, Tensor]:
+    batch, count = sets.mask.shape
+    squared = sets.points.new_full((batch, count, k), FAR)
+    indices = torch.zeros_like(squared, dtype=torch.int64)
+    if backend == "torch":
+        own = torch.arange(count, device=squared.device)
+        left, right = distance_factors(sets.points, sets.mask)
+        for some, rows in block_slices(batch, count, count, own.device):
+            block = squared_distances(left[some, rows], right[some])
+            squared[some, rows], indices[some, rows] = _nearest(block, own[rows], k)
+        return squared, indices
+    for b in range(batch):
+        present = sets.mask[b].nonzero()[:, 0]
+        if width := min(k, len(present)):
+            squared[b, present, :width], found = _search_large(sets.points[b, present], width, backend)
+            indices[b, present, :width] = present[found]
+    return squared, indices
 
 
 def _nearest(squared: Tensor, own: Tensor, k: int) -> tuple[Tensor, Tensor]:

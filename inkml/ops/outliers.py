@@ -7,7 +7,7 @@ All three share these rules:
   neighbours they count as having the set's median density, so a pile raises no alarm.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
@@ -47,7 +47,7 @@ class Graph:
 
     def with_piles_levelled(self, spread: Tensor) -> Tensor:
         measurable = self.mask & (self.k_distance > 0)
-        if not (self.mask & ~measurable).any():
+        if spread.is_cpu and not (self.mask & ~measurable).any():  # a GPU would have to wait for this answer
             return spread.where(measurable, 1)
         median = spread.where(measurable, torch.nan).nanmedian(1, keepdim=True).values
         return spread.where(measurable, median.nan_to_num(1))
@@ -131,12 +131,22 @@ def _chaining_of_sets(graph: Graph, points: Tensor) -> Tensor:
     return torch.cat([chain(rows) for rows in torch.arange(len(flat), device=flat.device).split(step)]).view(batch, -1)
 
 
-def _score(
-    formula: Callable[[Graph, Tensor], Tensor], x: Tensor, k: int, mask: Tensor | None, backend: Backend
-) -> Tensor:
-    sets = PointSets.of(x, mask)
+FORMULAS: dict[str, Callable[[Graph, Tensor], Tensor]] = {
+    "lof": lambda graph, _: lof_from_graph(graph),
+    "cof": lambda graph, points: cof_from_graph(graph, _chaining_of_sets(graph, points)),
+    "inflo": lambda graph, _: inflo_from_graph(graph),
+}
+
+
+def scores_of_sets(sets: PointSets, names: Sequence[str], k: int, backend: Backend) -> list[Tensor]:
+    """``[B, N]`` for each name, from one search."""
     graph = Graph.of(search(sets, k, backend), sets.mask)
-    return sets.restore(formula(graph, sets.points) if sets.mask.numel() else sets.mask.double())
+    return [FORMULAS[name](graph, sets.points) if sets.mask.numel() else sets.mask.double() for name in names]
+
+
+def _score(name: str, x: Tensor, k: int, mask: Tensor | None, backend: Backend) -> Tensor:
+    sets = PointSets.of(x, mask)
+    return sets.restore(torch.cat([scores_of_sets(chunk, [name], k, backend)[0] for chunk in sets.chunks()]))
 
 
 def lof(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Backend = "auto") -> Tensor:
@@ -148,7 +158,7 @@ def lof(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Bac
     >>> lof(torch.tensor([[0.0], [1.0], [2.0], [9.0]]), k=1)
     tensor([1., 1., 1., 7.])
     """
-    return _score(lambda graph, _: lof_from_graph(graph), x, k, mask, backend)
+    return _score("lof", x, k, mask, backend)
 
 
 def cof(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Backend = "auto") -> Tensor:
@@ -160,7 +170,7 @@ def cof(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Bac
     >>> cof(torch.tensor([[0.0], [1.0], [2.0], [9.0]]), k=2)
     tensor([1., 1., 1., 5.])
     """
-    return _score(lambda graph, points: cof_from_graph(graph, _chaining_of_sets(graph, points)), x, k, mask, backend)
+    return _score("cof", x, k, mask, backend)
 
 
 def inflo(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Backend = "auto") -> Tensor:
@@ -171,7 +181,7 @@ def inflo(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: B
     >>> inflo(torch.tensor([[0.0], [1.0], [2.0], [6.0]]), k=1)
     tensor([1.0000, 1.0000, 0.6250, 4.0000])
     """
-    return _score(lambda graph, _: inflo_from_graph(graph), x, k, mask, backend)
+    return _score("inflo", x, k, mask, backend)
 
 
 class _OutlierScore(nn.Module):

@@ -36,18 +36,28 @@ class PointSets:
     def of(cls, x: Tensor, mask: Tensor | None = None) -> "PointSets":
         if x.ndim < 2 or x.shape[-1] == 0:
             raise ValueError(f"expected points of shape [*, N, D] with D > 0, got {list(x.shape)}")
-        if mask is None:
-            mask = torch.ones(x.shape[:-1], dtype=torch.bool, device=x.device)
-        if mask.shape != x.shape[:-1] or mask.dtype != torch.bool:
+        if mask is not None and (mask.shape != x.shape[:-1] or mask.dtype != torch.bool):
             raise ValueError(f"expected a bool mask of shape {list(x.shape[:-1])}, got {mask.dtype} {list(mask.shape)}")
         device, flat = float64_device(x.device), (x.shape[:-2].numel(), *x.shape[-2:])
-        keep = mask.to(device).reshape(*flat[:2], 1)
-        points = x.detach().to(device).double().reshape(flat).where(keep, 0)
+        points = x.detach().to(device).reshape(flat)
+        if mask is None:
+            keep = torch.ones(*flat[:2], 1, dtype=torch.bool, device=device)
+        else:
+            keep = mask.to(device).reshape(*flat[:2], 1)
+            points = points.where(keep, 0)
+        points = points.to(torch.float64, copy=mask is None, memory_format=torch.contiguous_format)
         origin = points.sum(1, keepdim=True) / keep.sum(1, keepdim=True).clamp(min=1)
         if not origin.isfinite().all():
             raise ValueError("points hold NaN or infinity; mask them out")
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
-        return cls(points.sub_(origin).mul_(keep), keep[..., 0], origin, x.shape[:-2], dtype, x.device)
+        points.addcmul_(origin, keep.double(), value=-1)
+        return cls(points, keep[..., 0], origin, x.shape[:-2], dtype, x.device)
+
+    def chunks(self) -> list["PointSets"]:
+        """Runs of whole sets that are small enough to stay in cache from one step to the next."""
+        step = max(1, 4 * block_elements(self.points.device) // max(1, self.points.shape[1:].numel()))
+        parts = zip(*(each.split(step) for each in (self.points, self.mask, self.origin)), strict=True)
+        return [PointSets(*part, part[1].shape[:1], self.dtype, self.device) for part in parts]
 
     def restore(self, result: Tensor) -> Tensor:
         """Give a ``[B, ...]`` result the caller's batch shape, precision and device."""

@@ -13,7 +13,6 @@ from inkml.ops.window_block import MAX_POINTS, WindowBlock, extend_distances
 from inkml.settings import END_POINTS, NEIGHBOURS, Backend, Reduction
 
 Score = Literal["p2p", "schwarz", "lof", "cof", "inflo"]
-OUTLIER_SCORES = {"lof": outliers.lof, "cof": outliers.cof, "inflo": outliers.inflo}
 CLUSTERING_SPAN = 2.0
 SHARING_SPAN = 1.25
 MIN_COVER = 3  # sharing pays once a point lies in this many windows of a run
@@ -90,7 +89,7 @@ class _Scan:
         self.k, self.reduce, self.ends, self.restarts, self.backend = k, reduce, ends, restarts, backend
         self.squared, self.squared_start = self.points.new_empty(0, 0), 0
         self.results: dict[str, Tensor] = {
-            name: self.points.new_full((len(starts),), name in OUTLIER_SCORES, dtype=self.dtype) for name in scores
+            name: self.points.new_full((len(starts),), name in outliers.FORMULAS, dtype=self.dtype) for name in scores
         }
 
     @torch.inference_mode()
@@ -151,7 +150,7 @@ class _Scan:
         return two.labels.flatten(0, 1)
 
     def _score_run(self, run: list[int], span: slice) -> None:
-        if self.results.keys() - OUTLIER_SCORES.keys():
+        if self.results.keys() - outliers.FORMULAS.keys():
             labels = self._cluster(run, PointSets.of(self.points[span]).points, self._mask(run, span)[None])
         if self.results.keys() <= {"schwarz"}:
             return
@@ -172,13 +171,14 @@ class _Scan:
     def _score_alone(self, windows: list[int], longest: int) -> None:
         rows = self.starts[windows, None] + torch.arange(longest, device=self.points.device)
         mask = rows < self.stops[windows, None]
-        points = PointSets.of(self.points[rows * mask], mask).points
-        if self.results.keys() - OUTLIER_SCORES.keys():
-            labels = self._cluster(windows, points, mask[:, None])
+        sets = PointSets.of(self.points.index_select(0, (rows * mask).flatten()).unflatten(0, mask.shape), mask)
+        if self.results.keys() - outliers.FORMULAS.keys():
+            labels = self._cluster(windows, sets.points, mask[:, None])
         if "p2p" in self.results:
-            self.results["p2p"][windows] = clustering.p2p_distance(points, labels, mask).to(self.dtype)
-        for name in self.results.keys() & OUTLIER_SCORES.keys():
-            self._record(name, windows, OUTLIER_SCORES[name](points, self.k, mask, self.backend), mask)
+            self.results["p2p"][windows] = clustering.p2p_of_sets(sets, labels).to(self.dtype)
+        if names := [name for name in self.results if name in outliers.FORMULAS]:
+            for name, scores in zip(names, outliers.scores_of_sets(sets, names, self.k, self.backend), strict=True):
+                self._record(name, windows, scores, mask)
 
     def _record(self, name: str, windows: list[int], scores: Tensor, mask: Tensor) -> None:
         if self.reduce != "max":
