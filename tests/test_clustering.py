@@ -50,8 +50,13 @@ def test_the_generator_decides_and_the_global_one_is_left_alone():
 def test_an_empty_cluster_is_refilled():
     lifted = torch.tensor([[[0.0, 1], [1, 1], [10, 1], [11, 1]]]).double()
     weights, stranded = torch.ones(1, 1, 4).double(), torch.tensor([[[[5.0], [100.0]]]]).double()
-    centres = _lloyd(lifted, weights, weights @ lifted, stranded, torch.zeros(1, 1), 20)
+    centres = _lloyd(lifted.mT, weights, weights @ lifted, stranded, torch.zeros(1, 1), 20)
     assert sorted(centres.flatten().tolist()) == [0.5, 10.5]
+
+
+def test_p2p_takes_any_labels():
+    x, labels = torch.tensor([[0.0], [1.0], [5.0], [7.0], [99.0]]), torch.tensor([7, -2, 7, 3, 3])
+    assert ops.p2p_distance(x, labels, torch.arange(5) < 4) == (1 + 1 + 2 + 2) / 4
 
 
 def test_p2p_matches_the_formula(device):

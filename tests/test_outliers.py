@@ -7,13 +7,19 @@ import reference
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import cdist
 from sklearn.metrics import roc_auc_score
 from sklearn.neighbors import LocalOutlierFactor
 
 from inkml import ops
 
 SCORES = ["lof", "cof", "inflo"]
-BACKENDS = ["torch", "numba", "tree", pytest.param("faiss", marks=pytest.mark.skipif(not find_spec("faiss"), reason="no FAISS"))]
+BACKENDS = [
+    "torch",
+    "numba",
+    "tree",
+    pytest.param("faiss", marks=pytest.mark.skipif(not find_spec("faiss"), reason="no FAISS")),
+]
 each_score = pytest.mark.parametrize("name", SCORES)
 seeds = st.integers(0, 10_000)
 
@@ -125,6 +131,19 @@ def test_back_ends_agree(backend, seed, count, k, levels):
     x = torch.from_numpy(rng.integers(0, levels, (2, count, 4)) / 3)
     mask = torch.from_numpy(rng.random((2, count)) < 0.8)
     torch.testing.assert_close(ops.knn(x, k, mask, backend), ops.knn(x, k, mask, "torch"))
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize(("scale", "gap"), [(1, 0), (1e-30, 0), (1e30, 0), (1, 1e3)])
+def test_the_compiled_search_is_exact_across_tiles_and_scales(scale, gap, threads, monkeypatch):
+    """Sorted points bring nearer neighbours in tile after tile, and float32 cannot resolve far-off clusters."""
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    x = cloud(2, 2, 2300, 7).round(decimals=1).sort(1).values * scale + 100 * gap * (torch.arange(2300) % 2)[:, None]
+    mask = torch.from_numpy(np.random.default_rng(0).random((2, 2300)) < 0.95)
+    found = ops.knn(x, 30, mask, "numba")
+    for own, keep, distances in zip(x, mask, found.distances, strict=True):
+        expected = np.sort(cdist(own[keep], own[keep]))[:, 1:31]
+        np.testing.assert_allclose(distances[keep], expected, rtol=1e-6)
 
 
 def test_automatic_back_end_on_a_large_set(device):

@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from inkml import ops
 
@@ -68,3 +69,24 @@ def test_no_windows_and_no_points():
 def test_a_window_past_the_end_is_refused():
     with pytest.raises(ValueError, match="stop <= 5"):
         ops.window_scores(torch.rand(5, 2), [0], [6])
+
+
+class Waits(TorchDispatchMode):
+    """Counts the operations for which a GPU's host would have to wait."""
+
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        self.count += any(name in str(function) for name in ("local_scalar", "nonzero", "unique", ".item"))
+        return function(*args, **(kwargs or {}))
+
+
+def test_the_path_for_gpus_gives_the_same_scores_and_hardly_waits(monkeypatch):
+    points = torch.from_numpy(np.random.default_rng(0).integers(0, 9, (500, 4)) / 7)
+    starts = torch.arange(0, 400, 2)
+    expected = ops.window_scores(points, starts, starts + 60 + starts % 30)
+    monkeypatch.setattr("inkml.ops.devices.SYNCHRONOUS", set())
+    with Waits() as waits:
+        found = ops.window_scores(points, starts, starts + 60 + starts % 30, backend="torch")
+    torch.testing.assert_close(found, expected)
+    assert 0 < waits.count < 15

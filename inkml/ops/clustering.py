@@ -5,11 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from inkml.ops.distances import FAR, block_slices, distance_factors
+from inkml.ops.devices import is_synchronous, upload
+from inkml.ops.distances import FAR, block_slices, left_factor, right_factor
 from inkml.ops.pointsets import PointSets
 
 MAX_ITERATIONS = 300
 TOLERANCE = 1e-4
+LOOK_EVERY = 8
 
 
 class Clusters(NamedTuple):
@@ -33,26 +35,30 @@ def cluster_subsets(
     restarts, k = draws.shape
     batch, count, _ = subsets.shape
     weights = subsets.repeat_interleave(restarts, 1).to(points.dtype)
-    lifted = torch.cat([points, torch.ones_like(points[..., :1])], -1)  # one product gives sums and counts
-    norms = points.square().sum(-1)
-    totals = weights @ lifted
+    lifted = torch.cat([points, torch.ones_like(points[..., :1])], -1).mT  # one product gives sums and counts
+    norms = torch.linalg.vector_norm(points, dim=-1).square_()
+    totals = weights @ lifted.mT
     size = totals[..., -1].clamp(min=1)
     energy = (weights @ norms[..., None])[..., 0]
     variance = (energy / size - totals[..., :-1].square().sum(-1) / size**2) / points.shape[-1]
 
-    centres = _plus_plus(points, norms, weights, draws.to(points.device).repeat(count, 1))
+    centres = _plus_plus(points, norms, weights, upload(draws, points.device).repeat(count, 1))
     centres = _lloyd(lifted, weights, totals, centres, variance * tolerance, max_iterations)
-    members = _assign(lifted, weights, centres)
+    members = _assign(lifted, weights, centres, _margins(k, points.device))
     sums = _cluster_sums(lifted, members, totals)
     inertia = energy + (sums[..., -1] * centres.square().sum(-1) - 2 * (sums[..., :-1] * centres).sum(-1)).sum(-1)
-    labels = (members * torch.arange(1, k, device=points.device)[:, None]).sum(2).add_(weights).sub_(1).long()
+    labels = weights - 1
+    for label, member in enumerate(members.unbind(2), 1):
+        labels.add_(member, alpha=label)
 
+    if restarts == 1:
+        return Clusters(labels.long(), centres, inertia.clamp_(min=0))
     # Restarts that found the same clusters differ only by rounding: take the first.
     by_restart = inertia.clamp_(min=0).view(batch, count, restarts)
     near_best = by_restart <= by_restart.amin(-1, keepdim=True) * (1 + 1e-9)
     best = near_best.byte().argmax(-1) + restarts * torch.arange(count, device=points.device)
     sets = torch.arange(batch, device=points.device)[:, None]
-    return Clusters(labels[sets, best], centres[sets, best], inertia[sets, best])
+    return Clusters(labels[sets, best].long(), centres[sets, best], inertia[sets, best])
 
 
 def _squared_to(centre: Tensor, points: Tensor, norms: Tensor) -> Tensor:
@@ -74,47 +80,61 @@ def _plus_plus(points: Tensor, norms: Tensor, weights: Tensor, draws: Tensor) ->
     return torch.stack(centres, 2)
 
 
-def _assign(lifted: Tensor, weights: Tensor, centres: Tensor) -> Tensor:
+def _margins(k: int, device: torch.device) -> Tensor:
+    """``[k, k - 1]``, from the centres' squared norms to the offsets of the planes that part them from the first.
+
+    It holds a margin that sends a point as near to two centres, up to rounding, to the first of them.
+    """
+    eye = torch.eye(k, dtype=torch.float64, device=device)
+    return -0.5 * (eye[:, 1:] - eye[:, :1] + 1e-12 * torch.arange(1, k, dtype=eye.dtype, device=device))
+
+
+def _assign(lifted: Tensor, weights: Tensor, centres: Tensor, margins: Tensor) -> Tensor:
     """Membership ``[B, M, k - 1, N]`` of all clusters but the first, which holds the remaining points."""
-    norms = centres.square().sum(-1, keepdim=True)
-    # The margin sends a point that is as near to two centres, up to rounding, to the first of them.
-    ranks = torch.arange(1, centres.shape[2] + 1, device=centres.device)[:, None]
-    planes = torch.cat([2 * centres, norms.addcmul(ranks, norms.sum(2, keepdim=True), value=1e-12).neg_()], -1)
-    planes = planes[:, :, 1:] - planes[:, :, :1]
-    gain = (planes.flatten(1, 2) @ lifted.mT).unflatten(1, planes.shape[1:3])
+    offsets = torch.linalg.vecdot(centres, centres) @ margins
+    planes = torch.cat([centres[:, :, 1:] - centres[:, :, :1], offsets[..., None]], -1)
+    gain = torch.bmm(planes.flatten(1, 2), lifted).view(*planes.shape[:3], lifted.shape[2])
     if centres.shape[2] > 2:
-        gain *= ranks[:-1] == 1 + gain.argmax(2, keepdim=True)
+        gain *= torch.arange(gain.shape[2], device=gain.device)[:, None] == gain.argmax(2, keepdim=True)
     return gain.gt_(0).mul_(weights[:, :, None])
 
 
 def _cluster_sums(lifted: Tensor, members: Tensor, totals: Tensor) -> Tensor:
-    sums = (members.flatten(1, 2) @ lifted).unflatten(1, members.shape[1:3])
-    return torch.cat([(totals - sums.sum(2))[:, :, None], sums], 2)
+    sums = torch.bmm(members.flatten(1, 2), lifted.mT).view(*members.shape[:3], lifted.shape[1])
+    return torch.cat([totals[:, :, None] - sums.sum(2, keepdim=True), sums], 2)
 
 
 def _lloyd(lifted: Tensor, weights: Tensor, totals: Tensor, centres: Tensor, limit: Tensor, iterations: int) -> Tensor:
-    result = centres.clone()
-    active = torch.arange(centres.shape[1], device=centres.device)
+    """Subsets that have converged are frozen, and dropped now and then; how often changes no result."""
+    result, limit = centres.clone(), limit.clamp(min=1e-20)
+    sets, subsets = (torch.arange(size, device=centres.device) for size in limit.shape)
     moving = torch.ones_like(limit, dtype=torch.bool)
-    for _ in range(iterations):
-        members = _assign(lifted, weights, centres)
-        sums = _cluster_sums(lifted, members, totals)
+    margins = _margins(centres.shape[2], centres.device)
+    eager = is_synchronous(centres.device)
+    for iteration in range(1, iterations + 1):
+        sums = _cluster_sums(lifted, _assign(lifted, weights, centres, margins), totals)
         moved = sums[..., :-1] / sums[..., -1:]
-        if not sums[..., -1].all():
-            moved = _refill_empty(moved, centres, lifted[..., :-1], weights)
+        if not eager or not sums[..., -1].all():
+            moved = _refill_empty(moved, centres, lifted[:, :-1].mT, weights)
         shift = (moved - centres).square_().sum((2, 3))
         centres = moved.where(moving[..., None, None], centres)
-        moving &= shift > limit.clamp(min=1e-20)
-        unfinished = moving.any(0).nonzero()[:, 0]
-        if len(unfinished) <= len(active) * 3 // 4:
-            result[:, active] = centres
-            active = active[unfinished]
+        moving &= shift > limit
+        if not eager and iteration % LOOK_EVERY:
+            continue
+        axis = int(len(sets) == 1)
+        unfinished = moving.any(1 - axis).nonzero()[:, 0]
+        if not len(unfinished):
+            break
+        if len(unfinished) <= moving.shape[axis] * (3 if axis else 2) // 4:
+            result[sets[:, None], subsets] = centres
             weights, totals, centres, limit, moving = (
-                each[:, unfinished] for each in (weights, totals, centres, limit, moving)
+                each.index_select(axis, unfinished) for each in (weights, totals, centres, limit, moving)
             )
-            if not len(active):
-                break
-    result[:, active] = centres
+            if axis:
+                subsets = subsets[unfinished]
+            else:
+                sets, lifted = sets[unfinished], lifted.mT.index_select(0, unfinished).mT
+    result[sets[:, None], subsets] = centres
     return result
 
 
@@ -157,11 +177,13 @@ def kmeans(
     >>> kmeans(torch.tensor([[0.0], [1.0], [8.0], [9.0]])).inertia
     tensor(1.)
     """
-    sets = PointSets.of(x, mask)
     draws = draw_starts(restarts, k, generator)
-    parts = [_cluster_sets(chunk, draws, max_iterations, tolerance) for chunk in sets.chunks()]
-    labels, centres, inertia = map(torch.cat, zip(*parts, strict=True))
-    return Clusters(sets.restore(labels), sets.restore(centres + sets.origin), sets.restore(inertia))
+
+    def cluster(sets: PointSets) -> Clusters:
+        found = _cluster_sets(sets, draws, max_iterations, tolerance)
+        return found._replace(centres=found.centres + sets.origin)
+
+    return Clusters(*PointSets.in_chunks(x, mask, cluster))
 
 
 def mean_distance_to_centre(points: Tensor, clusters: Clusters) -> Tensor:
@@ -207,7 +229,7 @@ def schwarz(
 
 def mean_gap(squared_to_other: Tensor, present: Tensor) -> Tensor:
     """Luo eq. 2, from each point's squared distance to the other cluster. 0 where a cluster is empty."""
-    usable = present & (squared_to_other.double() < FAR / 2)
+    usable = present & (squared_to_other < min(FAR, torch.finfo(squared_to_other.dtype).max) / 2)
     return squared_to_other.where(usable, 0).sqrt_().sum(-1) / present.sum(-1).clamp(min=1)
 
 
@@ -225,24 +247,25 @@ def p2p_distance(
     >>> p2p_distance(torch.tensor([[0.0], [1.0], [8.0], [9.0]]))
     tensor(7.5000)
     """
-    sets = PointSets.of(x, mask)
     if labels is None:
         draws = draw_starts(restarts, 2, generator)
-        return sets.restore(torch.cat([p2p_of_sets(each, _cluster_sets(each, draws).labels) for each in sets.chunks()]))
+        return PointSets.in_chunks(x, mask, lambda sets: [p2p_of_sets(sets, _cluster_sets(sets, draws).labels)])[0]
+    sets = PointSets.of(x, mask)
     if labels.shape != x.shape[:-1] or labels.dtype == torch.bool or labels.is_floating_point():
         raise ValueError(f"expected integer labels {list(x.shape[:-1])}, got {labels.dtype} {list(labels.shape)}")
-    return sets.restore(p2p_of_sets(sets, labels.to(sets.mask.device).reshape(sets.mask.shape)))
+    return sets.restore(p2p_of_sets(sets, labels.to(sets.mask.device).reshape(sets.mask.shape), None))
 
 
-def p2p_of_sets(sets: PointSets, labels: Tensor) -> Tensor:
-    """``[B]`` for ``[B, N]`` labels. Only distances between clusters are computed, each once."""
+def p2p_of_sets(sets: PointSets, labels: Tensor, clusters: int | None = 2) -> Tensor:
+    """``[B]`` for ``[B, N]`` labels below ``clusters``, or any labels. Only distances between clusters are computed."""
+    if not sets.mask.numel():
+        return sets.points.new_zeros(len(sets.mask))
     to_other = torch.full_like(sets.points[..., 0], FAR)
-    for label in labels[sets.mask].unique()[:-1]:
+    for label in labels[sets.mask].unique()[:-1] if clusters is None else range(clusters - 1):
         sides = [_gathered(sets.points, sets.mask & each) for each in (labels == label, labels > label)]
         (rows, own, is_own), (columns, others, is_other) = sides
         of_rows, of_columns = (torch.full_like(each[..., 0], FAR) for each in (own, others))
-        left, right = distance_factors(own)[0], distance_factors(others, is_other)[1]
-        left[..., -2].masked_fill_(~is_own, FAR)
+        left, right = left_factor(own, is_own), right_factor(others, is_other)
         for some, run in block_slices(*left.shape[:2], right.shape[1], left.device):
             block = left[some, run] @ right[some].mT
             of_rows[some, run] = block.amin(2)
@@ -253,7 +276,8 @@ def p2p_of_sets(sets: PointSets, labels: Tensor) -> Tensor:
 
 def _gathered(points: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each set's chosen points moved to the front: their indices, the points, and which are not padding."""
-    order = (~chosen).argsort(stable=True)[:, : int(chosen.sum(1).max())]
+    most = max(1, int(chosen.sum(1).max()))
+    order = (~chosen).byte().argsort(stable=True)[:, :most]
     flat = order + points.shape[1] * torch.arange(len(points), device=points.device)[:, None]
     moved = points.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, order.shape)
     return order, moved, chosen.gather(1, order)

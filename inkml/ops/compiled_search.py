@@ -59,11 +59,11 @@ def _search_set(
     for block in range(begin, end, QUERIES):
         rows = min(QUERIES, end - block)
         for row in range(rows):
-            own = tiles[(block + row) // width, :, (block + row) % width]
+            own = points[present[block + row]]
             for d in range(dimensions):
-                queries[row, d] = -2 * own[d]
+                queries[row, d] = -2 * np.float32(own[d] * scale)
             queries[row, dimensions] = 1
-            norms[row] = own[dimensions]
+            norms[row] = tiles[(block + row) // width, dimensions, (block + row) % width]
         for tile in range(len(tiles)):
             for row in range(rows):
                 if row % 4 == 0:
@@ -89,18 +89,23 @@ def _tiles(points: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, float]:
     """``[tiles, D + 1 padded, width]`` coordinates and squared norm, scaled into float32's range; and the scale."""
     count, dimensions = (len(present) + TILE - 1) // TILE, points.shape[1]
     width = (len(present) + 64 * count - 1) // (64 * count) * 64
-    largest = 1e-100
+    total = 1e-100
     for point in present:
         for d in range(dimensions):
-            largest = max(largest, abs(points[point, d]))
-    tiles, scale = np.zeros((count, dimensions // 4 * 4 + 4, width), np.float32), 1 / largest
+            total += abs(points[np.uint64(point), d])
+    tiles, scale = np.zeros((count, dimensions // 4 * 4 + 4, width), np.float32), 1 / total
     tiles[:, dimensions] = NEVER
-    for at, point in enumerate(present):
-        column, norm = tiles[at // width, :, at % width], 0.0
+    for first in range(0, len(present), 16):  # a cache line of each row at a time
+        some, tile, left = present[first : first + 16], tiles[first // width], first % width
         for d in range(dimensions):
-            value = points[point, d] * scale
-            column[d], norm = value, norm + value * value
-        column[dimensions] = norm
+            line = tile[d, left : left + 16]
+            for at in range(len(some)):
+                line[at] = points[np.uint64(some[at]), d] * scale
+        for at in range(len(some)):
+            own, norm = points[some[at]], 0.0
+            for d in range(dimensions):
+                norm += own[d] * own[d]
+            tile[dimensions, left + at] = norm * scale * scale
     return tiles, scale
 
 
@@ -167,7 +172,7 @@ def _count(values: np.ndarray, limit: np.float32) -> int:
 def _list_within(
     score: np.ndarray, minima: np.ndarray, limit: np.float32, groups: np.ndarray, found: np.ndarray
 ) -> int:
-    """List the scores up to ``limit`` in ``found``. Every place is written and only hits advance: no branch to guess."""
+    """List the scores up to ``limit`` in ``found``. Each is written and only hits advance: no branch."""
     if not _count(minima, limit):
         return 0
     listed = hits = np.uint64(0)
@@ -203,7 +208,7 @@ def _merge(
     for j in found:
         other, distance = np.uint64(others[j]), 0.0
         for d in range(points.shape[1]):
-            gap = points[point, d] - points[other, d]
+            gap = points[np.uint64(point), d] - points[other, d]
             distance += gap * gap
         exact[total] = distance
         merged[total] = (bits[total] + (1 << INDEX_BITS - 1)) & ~INDEX_MASK | np.int64(other)

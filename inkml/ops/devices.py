@@ -1,8 +1,22 @@
-"""Choosing a device."""
+"""Choosing a device, and working with one that runs ahead of or behind the host."""
 
 import torch
 
 from inkml.settings import SettingsError
+
+SYNCHRONOUS = {"cpu"}
+
+
+def is_synchronous(device: torch.device) -> bool:
+    """Whether looking at a value is free. Elsewhere the host must wait for all queued work first."""
+    return device.type in SYNCHRONOUS
+
+
+def upload(values: torch.Tensor, device: torch.device | str) -> torch.Tensor:
+    """Copy to ``device``; to a CUDA GPU through pinned memory, while the host goes on."""
+    if values.is_cpu and torch.device(device).type == "cuda":
+        return values.contiguous().pin_memory().to(device, non_blocking=True)
+    return values.to(device)
 
 
 def resolve_device(name: str | torch.device = "auto") -> torch.device:

@@ -13,16 +13,28 @@ INDEX_MASK = (1 << INDEX_BITS) - 1
 FAR = 1e300  # squared distance to padding: finite, so that a matrix product can carry it
 
 
-def distance_factors(points: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-    """Two ``[*, N, D + 2]`` factors whose product ``left @ right.mT`` is the squared distance.
+def left_factor(points: Tensor, mask: Tensor | None = None) -> Tensor:
+    """``[*, N, D + 2]``, whose product with a transposed `right_factor` is the squared distance.
 
     The product is biased down by its own rounding error, so after clamping equal points are exactly 0 apart.
     """
-    norms = points.square().sum(-1, keepdim=True)
-    ones = torch.ones_like(norms)
     rounding = 4 * (points.shape[-1] + 2) * torch.finfo(points.dtype).eps
-    far_norms = norms if mask is None else norms.where(mask[..., None], FAR)
-    return torch.cat([-2 * points, norms * (1 - rounding), ones], -1), torch.cat([points, ones, far_norms], -1)
+    norms = _norms(points, mask).mul_(0.5 * rounding - 0.5)
+    return torch.cat([points, norms, torch.full_like(norms, -0.5)], -1).mul_(-2)
+
+
+def right_factor(points: Tensor, mask: Tensor | None = None) -> Tensor:
+    norms = _norms(points, mask)
+    return torch.cat([points, torch.ones_like(norms), norms], -1)
+
+
+def _norms(points: Tensor, mask: Tensor | None) -> Tensor:
+    norms = torch.linalg.vector_norm(points, dim=-1, keepdim=True).square_()
+    return norms if mask is None else norms.where(mask[..., None], FAR)
+
+
+def distance_factors(points: Tensor, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    return left_factor(points), right_factor(points, mask)
 
 
 def squared_distances(left: Tensor, right: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from inkml.ops import shortlists
 from inkml.ops.distances import (
@@ -55,12 +56,11 @@ def knn(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Bac
     tensor([1, 0, 1])
     """
     sets = PointSets.of(x, mask)
-    distances, indices = search(sets, k, backend)
-    missing = (0, k - indices.shape[-1])
-    pad = torch.nn.functional.pad
-    return Neighbours(
-        sets.restore(pad(distances, missing, value=torch.inf)), sets.restore(pad(indices, missing, value=-1))
-    )
+    squared, indices = search(sets, k, backend)
+    squared = functional.pad(squared, (0, k - indices.shape[-1]), value=FAR)
+    missing = (squared >= FAR / 2).logical_or_(~sets.mask[..., None])
+    indices = functional.pad(indices, (0, k - indices.shape[-1])).masked_fill_(missing, -1)
+    return Neighbours(sets.restore(squared.sqrt_().masked_fill_(missing, torch.inf)), sets.restore(indices))
 
 
 def reverse_knn(
@@ -83,12 +83,12 @@ def check_k(k: int) -> None:
         raise ValueError(f"expected k >= 1, got {k}")
 
 
-def search(sets: PointSets, k: int, backend: Backend) -> Neighbours:
-    """Neighbours ``[B, N, min(k, N)]`` of prepared sets."""
+def search(sets: PointSets, k: int, backend: Backend) -> tuple[Tensor, Tensor]:
+    """Squared distances and indices ``[B, N, min(k, N)]``. Only those of real points to real points mean anything."""
     check_k(k)
     if backend not in get_args(Backend):
         raise ValueError(f"expected a back end among {get_args(Backend)}, got {backend!r}")
-    batch, count, _ = sets.points.shape
+    count = sets.points.shape[1]
     if count > INDEX_MASK:
         raise ValueError(f"a set may hold at most {INDEX_MASK} points, got {count}")
     k = max(1, min(k, count))
@@ -96,11 +96,8 @@ def search(sets: PointSets, k: int, backend: Backend) -> Neighbours:
     if backend == "numba" and sets.mask.numel():
         from inkml.ops.compiled_search import compiled_search
 
-        squared, indices = compiled_search(sets.points, sets.mask, k)
-    else:
-        squared, indices = _search_with_tensors(sets, k, backend)
-    missing = (squared >= FAR / 2).logical_or_(~sets.mask[..., None])
-    return Neighbours(squared.sqrt_().masked_fill_(missing, torch.inf), indices.masked_fill_(missing, -1))
+        return compiled_search(sets.points, sets.mask, k)
+    return _search_with_tensors(sets, k, backend)
 
 
 def _choose_backend(points: Tensor, k: int) -> Backend:

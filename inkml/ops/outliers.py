@@ -15,8 +15,9 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from inkml.ops.devices import is_synchronous
 from inkml.ops.distances import INDEX_MASK, distance_factors, rank_keys, squared_distances
-from inkml.ops.neighbours import Neighbours, search
+from inkml.ops.neighbours import search
 from inkml.ops.pointsets import PointSets, block_elements
 from inkml.settings import NEIGHBOURS, Backend
 
@@ -31,11 +32,16 @@ class Graph:
     mask: Tensor  # [B, N]
 
     @classmethod
-    def of(cls, found: Neighbours, mask: Tensor) -> "Graph":
-        distances, indices = found.distances.mT.contiguous(), found.indices.mT.contiguous()
-        own = torch.arange(mask.shape[1], device=mask.device)
+    def of(cls, sets: PointSets, k: int, backend: Backend, dtype: torch.dtype) -> "Graph":
+        squared, indices = search(sets, k, backend)
+        distances = squared.sqrt_().mT.to(dtype, memory_format=torch.contiguous_format).contiguous()
+        indices, mask = indices.mT.contiguous(), sets.mask
         degree = (mask.sum(1, keepdim=True) - 1).clamp(0, indices.shape[1])
-        return cls(distances.where(indices >= 0, 0), indices.where(indices >= 0, own), degree, mask)
+        if not is_synchronous(mask.device) or k >= mask.shape[1] or not mask.all():
+            own = torch.arange(mask.shape[1], device=mask.device)
+            real = (torch.arange(indices.shape[1], device=mask.device) < degree)[..., None] & mask[:, None]
+            distances, indices = distances.where(real, 0), indices.where(real, own)
+        return cls(distances, indices, degree, mask)
 
     @cached_property
     def k_distance(self) -> Tensor:
@@ -47,7 +53,7 @@ class Graph:
 
     def with_piles_levelled(self, spread: Tensor) -> Tensor:
         measurable = self.mask & (self.k_distance > 0)
-        if spread.is_cpu and not (self.mask & ~measurable).any():  # a GPU would have to wait for this answer
+        if is_synchronous(spread.device) and not (self.mask & ~measurable).any():
             return spread.where(measurable, 1)
         median = spread.where(measurable, torch.nan).nanmedian(1, keepdim=True).values
         return spread.where(measurable, median.nan_to_num(1))
@@ -140,13 +146,12 @@ FORMULAS: dict[str, Callable[[Graph, Tensor], Tensor]] = {
 
 def scores_of_sets(sets: PointSets, names: Sequence[str], k: int, backend: Backend) -> list[Tensor]:
     """``[B, N]`` for each name, from one search."""
-    graph = Graph.of(search(sets, k, backend), sets.mask)
+    graph = Graph.of(sets, k, backend, torch.float64 if "cof" in names else sets.dtype)  # COF ranks distances again
     return [FORMULAS[name](graph, sets.points) if sets.mask.numel() else sets.mask.double() for name in names]
 
 
 def _score(name: str, x: Tensor, k: int, mask: Tensor | None, backend: Backend) -> Tensor:
-    sets = PointSets.of(x, mask)
-    return sets.restore(torch.cat([scores_of_sets(chunk, [name], k, backend)[0] for chunk in sets.chunks()]))
+    return PointSets.in_chunks(x, mask, lambda sets: scores_of_sets(sets, [name], k, backend))[0]
 
 
 def lof(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Backend = "auto") -> Tensor:

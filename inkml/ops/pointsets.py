@@ -1,9 +1,12 @@
 """The one form in which every operation sees its input."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+
+from inkml.settings import NEIGHBOURS
 
 
 def float64_device(device: torch.device) -> torch.device:
@@ -16,6 +19,19 @@ def block_elements(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory // 512
     return 1 << 17  # stays in a core's second-level cache
+
+
+def sets_per_chunk(points: int, values: int, device: torch.device) -> int:
+    """How many sets to work on together, at ``values`` numbers a point."""
+    blocks = 4 * torch.get_num_threads() if device.type == "cpu" else 1
+    return max(1, blocks * block_elements(device) // max(1, points * values))
+
+
+def _check(x: Tensor, mask: Tensor | None) -> None:
+    if x.ndim < 2 or x.shape[-1] == 0:
+        raise ValueError(f"expected points of shape [*, N, D] with D > 0, got {list(x.shape)}")
+    if mask is not None and (mask.shape != x.shape[:-1] or mask.dtype != torch.bool):
+        raise ValueError(f"expected a bool mask of shape {list(x.shape[:-1])}, got {mask.dtype} {list(mask.shape)}")
 
 
 @dataclass(frozen=True)
@@ -34,10 +50,7 @@ class PointSets:
 
     @classmethod
     def of(cls, x: Tensor, mask: Tensor | None = None) -> "PointSets":
-        if x.ndim < 2 or x.shape[-1] == 0:
-            raise ValueError(f"expected points of shape [*, N, D] with D > 0, got {list(x.shape)}")
-        if mask is not None and (mask.shape != x.shape[:-1] or mask.dtype != torch.bool):
-            raise ValueError(f"expected a bool mask of shape {list(x.shape[:-1])}, got {mask.dtype} {list(mask.shape)}")
+        _check(x, mask)
         device, flat = float64_device(x.device), (x.shape[:-2].numel(), *x.shape[-2:])
         points = x.detach().to(device).reshape(flat)
         if mask is None:
@@ -53,11 +66,18 @@ class PointSets:
         points.addcmul_(origin, keep.double(), value=-1)
         return cls(points, keep[..., 0], origin, x.shape[:-2], dtype, x.device)
 
-    def chunks(self) -> list["PointSets"]:
-        """Runs of whole sets that are small enough to stay in cache from one step to the next."""
-        step = max(1, 4 * block_elements(self.points.device) // max(1, self.points.shape[1:].numel()))
-        parts = zip(*(each.split(step) for each in (self.points, self.mask, self.origin)), strict=True)
-        return [PointSets(*part, part[1].shape[:1], self.dtype, self.device) for part in parts]
+    @classmethod
+    def in_chunks(cls, x: Tensor, mask: Tensor | None, work: Callable[["PointSets"], Sequence[Tensor]]) -> list[Tensor]:
+        """The restored results of ``work``, done on a few sets at a time so that they stay in cache."""
+        _check(x, mask)
+        flat = x.reshape(x.shape[:-2].numel(), *x.shape[-2:])
+        step = sets_per_chunk(x.shape[-2], max(x.shape[-1], NEIGHBOURS), x.device)
+        parts = []
+        for first in range(0, max(1, len(flat)), step):
+            some = slice(first, first + step)
+            sets = cls.of(flat[some], None if mask is None else mask.reshape(flat.shape[:2])[some])
+            parts.append([sets.restore(result) for result in work(sets)])
+        return [torch.cat(each).reshape((*x.shape[:-2], *each[0].shape[1:])) for each in zip(*parts, strict=True)]
 
     def restore(self, result: Tensor) -> Tensor:
         """Give a ``[B, ...]`` result the caller's batch shape, precision and device."""

@@ -11,18 +11,24 @@ from inkml.ops.outliers import Graph, chaining_distance
 from inkml.ops.pointsets import block_elements
 
 MAX_POINTS = 1 << 12
-P2P_GROUP = 6
+P2P_GROUPS = (16, 4, 1)  # windows that share a minimum
 
 
 def extend_distances(known: Tensor, points: Tensor) -> Tensor:
-    """Squared distances among ``points``, given those among the first few. A point is `FAR` from itself."""
-    kept = min(len(known), len(points))
+    """Squared distances among ``points``, given those among the first few, and stored in the same type.
+
+    A point is `FAR` from itself.
+    """
+    count, kept = len(points), min(len(known), len(points))
     left, right = distance_factors(points - points.mean(0))
-    squared = points.new_empty(len(points), len(points))
+    squared = known.new_empty(count, count)
     squared[:kept, :kept] = known[:kept, :kept]
-    squared[kept:] = squared_distances(left[kept:], right)
-    squared[:kept, kept:] = squared_distances(left[:kept], right[kept:])
-    return squared.fill_diagonal_(FAR)
+    step = max(32, block_elements(points.device) // (2 * count))
+    for first in range(kept, count, step):
+        rows = slice(first, first + step)
+        squared[rows, : rows.stop] = squared_distances(left[rows], right[: rows.stop])
+        squared[:first, rows] = squared[rows, :first].T
+    return squared.fill_diagonal_(min(FAR, torch.finfo(squared.dtype).max))
 
 
 class WindowBlock:
@@ -97,23 +103,27 @@ class WindowBlock:
 
     def p2p(self, labels: Tensor) -> Tensor:
         """P2P distances ``[W]`` for ``[W, U]`` labels: 0, 1, or -1 outside the window."""
-        side = (labels * 2 - 1) * self.mask
-        swapped = ((side[1:] * side[:-1]).sum(1) < 0).cumsum(0) % 2
+        side = (labels.to(torch.int8) * 2 - 1) * self.mask
+        swapped = (((side[1:] * side[:-1]).sum(1) < 0).cumsum(0) % 2).to(side.dtype)
         side[1:] *= 1 - 2 * swapped[:, None]
         # Neighbouring windows have nearly the same clusters: the minimum over what they share is taken once.
-        padded = torch.cat([side, side[-1:].expand(-len(side) % P2P_GROUP, -1)])
-        members = torch.stack([padded < 0, padded > 0], 1).unflatten(0, (-1, P2P_GROUP))
-        shared = members.all(1, keepdim=True)
-        table = self.squared.to(self.dtype)
-        nearest = torch.minimum(_minimum_over(table, shared), _minimum_over(table, members & ~shared))
-        nearest = nearest.flatten(0, 1)[: len(side)]
+        padded = torch.cat([side, side[-1:].expand(-len(side) % P2P_GROUPS[0], -1)])
+        unseen, table = torch.stack([padded < 0, padded > 0], 1), self.squared.to(self.dtype)
+        nearest = table.new_full((1, *unseen.shape[1:]), torch.inf)
+        for size in P2P_GROUPS:
+            groups = unseen.unflatten(0, (-1, size))
+            shared = groups.view(torch.uint8).amin(1).bool()
+            groups ^= shared[:, None]
+            nearest = _minimum_over(table, shared, nearest.repeat_interleave(len(shared) // len(nearest), 0))
+        nearest = nearest[: len(side)]
         return mean_gap(nearest[:, 0].where(side > 0, nearest[:, 1]), self.mask)
 
 
-def _minimum_over(table: Tensor, chosen: Tensor) -> Tensor:
-    """For each ``[*, U]`` choice of rows of a ``[U, U]`` table, their column-wise minimum."""
+def _minimum_over(table: Tensor, chosen: Tensor, least: Tensor) -> Tensor:
+    """Lower ``least`` to the column-wise minimum of each ``[*, U]`` choice of rows of a ``[U, U]`` table."""
     count = len(table)
-    result = table.new_full((chosen.numel() // count, count), torch.inf)
-    for pairs in chosen.reshape(-1, count).nonzero().split(max(1, 2 * block_elements(table.device) // count)):
-        result.scatter_reduce_(0, pairs[:, :1].expand(-1, count), table.index_select(0, pairs[:, 1]), "amin")
-    return result.view(chosen.shape)
+    for pairs in chosen.view(-1, count).nonzero().split(max(1, block_elements(table.device) // count)):
+        least.view(-1, count).scatter_reduce_(
+            0, pairs[:, :1].expand(-1, count), table.index_select(0, pairs[:, 1]), "amin"
+        )
+    return least

@@ -1,20 +1,23 @@
 """Scores of many windows over one sequence of points."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
 from inkml.ops import clustering, outliers
+from inkml.ops.devices import is_synchronous, upload
 from inkml.ops.neighbours import check_k
-from inkml.ops.pointsets import PointSets, block_elements
+from inkml.ops.pointsets import PointSets, sets_per_chunk
 from inkml.ops.window_block import MAX_POINTS, WindowBlock, extend_distances
 from inkml.settings import END_POINTS, NEIGHBOURS, Backend, Reduction
 
 Score = Literal["p2p", "schwarz", "lof", "cof", "inflo"]
 CLUSTERING_SPAN = 2.0
-SHARING_SPAN = 1.25
+# Neighbour lists are kept for each window and point of a block, so blocks stay narrow unless they have few windows.
+SHARING_SPAN, FEW_WINDOWS = 1.25, 12
 MIN_COVER = 3  # sharing pays once a point lies in this many windows of a run
 
 
@@ -39,7 +42,7 @@ def window_scores(
             and are 1 for an empty window.
         reduce: ``max`` takes the largest score; ``ends`` the largest among the first and last ``ends`` points;
             ``first`` and ``last`` look at one end only.
-        backend: ``faiss`` and ``tree`` search each window separately, which pays only for very large windows.
+        backend: all but ``auto`` and ``torch`` search each window separately, as any back end does on a GPU.
 
     Returns:
         ``{name: [W]}``.
@@ -87,7 +90,10 @@ class _Scan:
         self.bounds = list(zip(starts.tolist(), stops.tolist(), strict=True))
         self.starts, self.stops = starts.to(self.points.device), stops.to(self.points.device)
         self.k, self.reduce, self.ends, self.restarts, self.backend = k, reduce, ends, restarts, backend
-        self.squared, self.squared_start = self.points.new_empty(0, 0), 0
+        # Ranking neighbours needs every digit of a distance; P2P only averages them.
+        self.ranks = any(name in outliers.FORMULAS for name in scores)
+        self.squared = self.points.new_empty(0, 0, dtype=torch.float64 if self.ranks else self.dtype)
+        self.squared_start = 0
         self.results: dict[str, Tensor] = {
             name: self.points.new_full((len(starts),), name in outliers.FORMULAS, dtype=self.dtype) for name in scores
         }
@@ -96,18 +102,20 @@ class _Scan:
     def run(self) -> None:
         filled = [w for w, (start, stop) in enumerate(self.bounds) if stop > start]
         alone = []
+        # A shared block is many small steps that depend on its values, which would leave a GPU waiting.
+        may_share = self.backend in ("auto", "torch") and is_synchronous(self.points.device)
         for run, span in self._runs(filled, CLUSTERING_SPAN, 256):
             size = span.stop - span.start
             cover = sum(self.bounds[w][1] - self.bounds[w][0] for w in run) / size
-            if cover < MIN_COVER or size > MAX_POINTS or self.backend not in ("auto", "torch"):
+            if cover < MIN_COVER or size > MAX_POINTS or not may_share:
                 alone += run
             else:
                 self._score_run(run, span)
         alone.sort(key=lambda w: self.bounds[w][0] - self.bounds[w][1])
         while alone:
             longest = self.bounds[alone[0]][1] - self.bounds[alone[0]][0]
-            step = max(1, 4 * block_elements(self.points.device) // (longest * max(self.k, self.points.shape[1])))
-            self._score_alone(alone[:step], longest)
+            step = sets_per_chunk(longest, max(self.k, self.points.shape[1]), self.points.device)
+            self._score_alone(upload(torch.tensor(alone[:step]), self.points.device), longest)
             del alone[:step]
 
     def _runs(self, windows: list[int], growth: float, most: int) -> Iterator[tuple[list[int], slice]]:
@@ -116,7 +124,8 @@ class _Scan:
         begin = end = shortest = 0
         for w in windows:
             start, stop = self.bounds[w]
-            limit = min(MAX_POINTS, growth * min(shortest, stop - start) + 32)
+            allowed = growth if len(run) >= FEW_WINDOWS else CLUSTERING_SPAN
+            limit = min(MAX_POINTS, allowed * min(shortest, stop - start) + 32)
             if run and (len(run) == most or max(end, stop) - begin > limit):
                 yield run, slice(begin, end)
                 run = []
@@ -138,7 +147,7 @@ class _Scan:
         self.squared_start = span.start
         return self.squared
 
-    def _cluster(self, run: list[int], points: Tensor, subsets: Tensor) -> Tensor:
+    def _cluster(self, run: list[int] | Tensor, points: Tensor, subsets: Tensor) -> Tensor:
         """2-means labels, one row a window; records Schwarz's weight on the way."""
         draws = clustering.draw_starts(self.restarts, 2, None)
         two = clustering.cluster_subsets(points, subsets, draws)
@@ -155,7 +164,7 @@ class _Scan:
         if self.results.keys() <= {"schwarz"}:
             return
         done = 0
-        for part, inner in self._runs(run, SHARING_SPAN, 48):
+        for part, inner in self._runs(run, SHARING_SPAN, 48) if self.ranks else [(run, span)]:
             block = WindowBlock(self._distances(inner), self._mask(part, inner), self.k, self.dtype)
             if "p2p" in self.results:
                 columns = slice(inner.start - span.start, inner.stop - span.start)
@@ -168,10 +177,11 @@ class _Scan:
                 self._record("inflo", part, outliers.inflo_from_graph(block.graph), block.mask)
             done += len(part)
 
-    def _score_alone(self, windows: list[int], longest: int) -> None:
+    def _score_alone(self, windows: Tensor, longest: int) -> None:
         rows = self.starts[windows, None] + torch.arange(longest, device=self.points.device)
         mask = rows < self.stops[windows, None]
         sets = PointSets.of(self.points.index_select(0, (rows * mask).flatten()).unflatten(0, mask.shape), mask)
+        sets = replace(sets, dtype=self.dtype)
         if self.results.keys() - outliers.FORMULAS.keys():
             labels = self._cluster(windows, sets.points, mask[:, None])
         if "p2p" in self.results:
@@ -180,7 +190,7 @@ class _Scan:
             for name, scores in zip(names, outliers.scores_of_sets(sets, names, self.k, self.backend), strict=True):
                 self._record(name, windows, scores, mask)
 
-    def _record(self, name: str, windows: list[int], scores: Tensor, mask: Tensor) -> None:
+    def _record(self, name: str, windows: list[int] | Tensor, scores: Tensor, mask: Tensor) -> None:
         if self.reduce != "max":
             position = mask.cumsum(1)
             first, last = position <= self.ends, position > position[:, -1:] - self.ends

@@ -1,0 +1,171 @@
+"""Cases for words and whole pages, through the Python API and the command."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import Image
+
+import inkml
+from benchmarks import inputs
+from benchmarks.contest import Bench, Case, Contest, Skip, close
+from inkml.data.simulated import simulated_words
+from inkml.data.sources import Idrbt
+from inkml.ink.statistics import word_statistics
+from inkml.ink.word import Word
+
+JUDGED = ("mixed_line", "multiple_inks", "not_differentiated", "differentiated")
+
+
+def python(*arguments: object, threads: int | None = None) -> str:
+    environment = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, check=True, capture_output=True, text=True, env=environment).stdout
+
+
+def _all_judged(verdicts: list[str], _: Any) -> str:
+    assert verdicts and set(verdicts) <= set(JUDGED), f"not all were judged: {set(verdicts)}"
+    return "all judged"
+
+
+def _peer_statistics(crop: np.ndarray) -> np.ndarray:
+    from scipy import stats
+    from sklearn.cluster import KMeans
+
+    grey = cv2.cvtColor(crop, cv2.COLOR_RGB2GRAY).reshape(-1, 1).astype(np.float32)
+    found = KMeans(2, n_init=1, random_state=0).fit(grey)
+    ink = crop.reshape(-1, 3)[found.labels_ == found.cluster_centers_.argmin()].astype(float)
+    shrink, deviation = 1 - 1 / len(ink), np.abs(ink - ink.mean(0)).mean(0)
+    skewness, kurtosis = stats.skew(ink) * shrink**1.5, stats.kurtosis(ink, fisher=False) * shrink**2 - 3
+    return np.stack([ink.mean(0), ink.var(0, ddof=1), skewness, kurtosis, deviation], 1)
+
+
+def _statistics(count: int, real: bool, bench: Bench) -> Contest:
+    if real and bench.data is None:
+        raise Skip("no real data")
+    words = Idrbt(path=str(bench.data / "idrbt")).load() if real and bench.data else simulated_words(4, inputs.SEED)
+    crops = [np.array(words.crops[at * 7 % len(words)]) for at in range(count)]
+    peers = {"scikit-learn + SciPy": lambda: np.array([_peer_statistics(crop) for crop in crops])}
+    return Contest(
+        lambda: word_statistics([Word.of(crop, bench.device).rgb for crop in crops])[0].cpu().numpy(),
+        peers if find_spec("sklearn") else {},
+        # Lloyd's algorithm stops a grey level or two from the best cut, which higher moments feel most.
+        lambda ours, theirs: "" if theirs is None else close(0.05, 0.9)(ours[:, ::5], theirs[..., 0]) + " (means)",
+        count,
+    )
+
+
+def _decoding(paths: list[Path]) -> dict[str, Callable[[], object]]:
+    return {"OpenCV, decoding only": lambda: sum(cv2.imread(str(path)).size for path in paths)}
+
+
+def _records(paths: list[Path], bench: Bench, **options: Any) -> list[str]:
+    results = inkml.scan_many(paths, device=bench.device, **options)
+    return [json.loads(each.to_json())["verdict"] for each in results]
+
+
+def _cheques(bench: Bench) -> Contest:
+    paths = inputs.cheques(bench, 16)
+    return Contest(partial(_records, paths, bench), _decoding(paths), _all_judged, len(paths))
+
+
+def _decoded_cheques(bench: Bench) -> Contest:
+    pages = [np.asarray(Image.open(path)) for path in inputs.cheques(bench, 8)]
+    return Contest(lambda: [inkml.scan(page, device=bench.device).verdict for page in pages], {}, _all_judged, 8)
+
+
+def _page(make: Callable[[], np.ndarray], bench: Bench) -> Contest:
+    Image.fromarray(make()).save(path := bench.scratch / "page.jpg", quality=95)
+    return Contest(partial(_records, [path], bench), _decoding([path]), _all_judged)
+
+
+def _cube(method: str, options: dict, bench: Bench) -> Contest:
+    np.save(path := bench.scratch / "cube.npy", inputs.simulated_cube(**options))
+    return Contest(partial(_records, [path], bench, settings={"cube.method": method}), {}, _all_judged)
+
+
+def _word_files(bench: Bench) -> list[Path]:
+    paths = [bench.scratch / f"{name}.png" for name in "ab"]
+    for path, crop in zip(paths, simulated_words(1, inputs.SEED).crops[::8], strict=True):
+        Image.fromarray(crop).save(path)
+    return paths
+
+
+def _compare(bench: Bench) -> Contest:
+    paths = _word_files(bench)
+    return Contest(lambda: [inkml.compare(*paths, device=bench.device).verdict], {}, _all_judged)
+
+
+def _command(bench: Bench, *arguments: object) -> list[str]:
+    printed = python("-m", "inkml", *arguments, "--json", "--device", bench.device)
+    return [json.loads(line)["verdict"] for line in printed.splitlines()]
+
+
+def _cold(command: str, bench: Bench) -> Contest:
+    paths = inputs.cheques(bench, 1) if command == "scan" else _word_files(bench)
+    peers = {"import torch": partial(python, "-c", "import torch")}
+    return Contest(partial(_command, bench, command, *paths), peers, _all_judged, in_subprocess=True)
+
+
+def _help(bench: Bench) -> Contest:
+    def check(ours: str, _: Any) -> str:
+        code = "import sys, inkml.cli.main as cli; cli.build_parser().format_help(); print('torch' in sys.modules)"
+        assert "scan" in ours and python("-c", code).strip() == "False", "it imports torch"
+        return "no torch"
+
+    return Contest(partial(python, "-m", "inkml", "--help"), {}, check, in_subprocess=True)
+
+
+def _two_cores(bench: Bench) -> Contest:
+    if bench.device.type != "cpu" or not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2:
+        raise Skip("needs two CPU cores on Linux")
+    paths, cores = inputs.cheques(bench, 89), sorted(os.sched_getaffinity(0))
+
+    def scan_on(count: int) -> list[str]:
+        os.sched_setaffinity(0, cores[:count])
+        return sorted(python("-m", "inkml", "scan", *paths, "--json", "--device", "cpu").splitlines())
+
+    def check(two: list[str], one: list[str]) -> str:
+        assert len(two) == len(paths) and two == one, "the records differ"
+        return "same records"
+
+    peers = {"inkml on one core": partial(scan_on, 1)}
+    return Contest(partial(scan_on, 2), peers, check, len(paths), warm_up=list, in_subprocess=True)
+
+
+def word_cases() -> Iterator[Case]:
+    for name, count, real in (("850 real words", 850, True), ("85 words", 85, False), ("one word", 1, False)):
+        yield Case(f"binarisation and statistics, {name}", "API", "word", partial(_statistics, count, real), 10)
+    yield Case("compare two words", "API", "pair", _compare)
+
+
+def page_cases() -> Iterator[Case]:
+    yield Case("cheques, file to record", "API", "page", _cheques, 0.1)
+    yield Case("cheques, already decoded", "API", "page", _decoded_cheques)
+    pages = {
+        "three words": partial(inputs.simulated_scan, 1, 1),
+        "30 words": partial(inputs.simulated_scan, 4, 7),
+        "30 words, thin strokes": partial(inputs.simulated_scan, 4, 7, nib=0.7),
+        "30 words, thick strokes": partial(inputs.simulated_scan, 4, 7, nib=2.0),
+        "dense A4 at 600 dpi": inputs.dense_a4,
+    }
+    for name, make in pages.items():
+        yield Case(f"scan, {name}", "API", "page", partial(_page, make))
+    for name, options in (("33 bands", {}), ("149 bands", {"bands": 149}), ("10x as long", {"times": 10})):
+        for method in ("adaptive", "p2p_inflo"):
+            yield Case(f"cube, {method}, {name}", "API", "page", partial(_cube, method, options))
+
+
+def command_cases() -> Iterator[Case]:
+    yield Case("inkml --help", "command", "run", _help)
+    yield Case("one cheque from a cold start", "command", "run", partial(_cold, "scan"), 0.5)
+    yield Case("compare from a cold start", "command", "run", partial(_cold, "compare"), 0.5)
+    yield Case("89 cheques on two cores, with start-up", "command", "page", _two_cores, 1.7)
