@@ -1,17 +1,63 @@
-"""The Python examples in the docs run as written."""
+"""The examples in the docs run as written."""
 
 import json
 import re
+import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
-DOCS = Path(__file__).parent.parent / "docs"
+from inkml.data.simulated import SCAN_SCALE, Phrase, write_page
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+BRIEF = ["model.steps=3", "split.max_folds=1", "trainer.parallel_folds=1"]
 
 
 def example(page):
     return re.search(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+
+
+def commands(page):
+    """Those in ``sh`` blocks. Plain blocks hold synopses, and commands for a cluster."""
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return [shlex.split(line, comments=True)[1:] for line in "".join(blocks).splitlines() if line.startswith("inkml ")]
+
+
+@pytest.fixture
+def users_files(inks, tmp_path, monkeypatch):
+    """Stand-ins for the files that the examples name."""
+    monkeypatch.chdir(tmp_path)
+    Path("archive").mkdir()
+    rows, rng = ["image,x0,y0,x1,y1,pen"], np.random.default_rng(0)
+    for number in range(10):
+        own = (inks[number], inks[(number + 1) % 10])
+        sheet, words = write_page([[Phrase("pay six ten", ink) for ink in own]], SCAN_SCALE, rng)
+        Image.fromarray(scan := sheet.scan()).save(name := f"archive/{number}.png")
+        rows += [f"{name},{','.join(map(str, word.box))},{word.phrase.ink.name}" for word in words]
+    Path("words.csv").write_text("\n".join(rows))
+    Path("labels.csv").write_text("path,altered\narchive/0.png,1\narchive/1.png,0\n")
+    Image.fromarray(scan).save("cheque.jpg", quality=95)
+    for name, word in zip("ab", words[::5], strict=True):
+        Image.fromarray(scan[word.box.slices]).save(f"{name}.png")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/scanning.md", "docs/archives.md", "docs/training.md"])
+@pytest.mark.usefixtures("users_files")
+def test_commands(page, run):
+    assert commands(page)
+    for arguments in commands(page):
+        if arguments[0] in ("train", "evaluate"):
+            pytest.importorskip("hydra")
+            arguments = [re.sub(r"trials=\d+", "trials=2", each) for each in arguments]
+            arguments += BRIEF["experiment=recalibrate" in arguments :]
+            arguments += ["model.views=1"] * ("model=paper_mlp" not in arguments)
+            arguments += ["data.documents=20"] * ("data=simulated" in arguments)
+        status, _, errors = run(*arguments)
+        assert status == 0, f"inkml {shlex.join(arguments)}\n{errors}"
 
 
 def test_scanning_example(samples, tmp_path, monkeypatch, capsys):
