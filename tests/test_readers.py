@@ -253,6 +253,7 @@ def test_real_formats(real_data):
         "image,x0,y0,x1,y1\na b.png,1,2,30,40\n",
         "\ufeffImage;X0;Y0;X1;Y1;note\r\na b.png;1,0;2;30;40;x\r\n;;;;;\r\n",
         "Boxes for March\n\ny1\tx1\ty0\tx0\timage\n\n40\t30\t2\t1.0\ta b.png",
+        "image,x0,y0,x1,y1\na b.png,1.000e+00,2.000e+00,3.000e+01,4.0E+01",
         'sep=,\nimage, x0, y0, x1, y1,\n"a b.png", 1, 2, 30, 40 ,\n',
     ],
 )
@@ -267,6 +268,7 @@ def test_tables_as_people_save_them(text, tmp_path):
         ("image,x0,y0,x1\na.png,1,2,3", "no header"),
         ("image,x0,y0,x1,y1\n", "no rows"),
         ("image;x0;y0;x1;y1\na.png;1.000;2;3;4", "line 2: x0 is '1.000'"),
+        ("image,x0,y0,x1,y1\na.png,1,2,1.84E+03,4", "line 2: x1 is .* in full"),
         ("image,x0,y0,x1,y1\na.png,1,2,3", "line 2: y1"),
         ("image,x0,y0,x1,y1\na.png,1,200,2,3,4", "line 2: has 6 cells"),
     ],

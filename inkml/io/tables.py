@@ -2,8 +2,10 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 
 from inkml.io.documents import Document, PathLike, blaming
@@ -28,10 +30,13 @@ class Row:
 
     def whole_number(self, column: str) -> int:
         text = self.cells[column]
+        # As NumPy writes it. A spreadsheet's 1.84E+03 has lost its last digit.
+        if (match := re.fullmatch(r"\d\.(\d+)[eE]\+(0\d)", text)) and len(match[1]) >= int(match[2]):
+            text = f"{Decimal(text).normalize():f}"
         digits, _, decimals = text.replace(",", ".").partition(".")
         # Three zeros after the mark may be a thousand.
         if not digits.removeprefix("-").isdecimal() or decimals.strip("0") or len(decimals) == 3:
-            raise self.error(f"{column} is {text!r}, but must be a whole number with no thousands separator")
+            raise self.error(f"{column} is {text!r}, but must be a whole number in full, with no thousands separator")
         return int(digits)
 
     def page(self) -> int:
