@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from inkml.data import cube_set
+from inkml.data.blank_forms import shared_print
+from inkml.data.forms import random_form
 from inkml.data.sources import Crops, Idrbt, Words
 from inkml.data.splits import Split, make_folds
 from inkml.data.word_set import WordSet
@@ -140,3 +142,16 @@ def test_the_simulator_is_as_noisy_as_the_real_cube_and_often_harder(real_data):
     assert 0.6 < np.median(density) < 1.5
     assert distance.min() < 0.25
     assert distance.max() > 0.8
+
+
+def test_the_blank_form_keeps_the_print_and_drops_the_writing():
+    rng = np.random.default_rng(4)
+    form = (255 * (1 - np.minimum(*(random_form(500, 700, rng)[..., 1] for _ in range(2))))).astype(np.uint8)
+    shifts = [(0, 0), (5, -7), (-4, 9), (8, 3), (-6, -5)]
+    pages = [np.roll(form, shift, (0, 1)) for shift in shifts]
+    for number, page in enumerate(pages):
+        page[60 * number + 50 : 60 * number + 56, 100:600] = 255
+    *found, stranger = shared_print([*pages, rng.integers(0, 255, form.shape, np.uint8)])
+    assert stranger is None
+    for own, shift in zip(found, shifts, strict=True):
+        assert np.abs(own.astype(int) - np.roll(form, shift, (0, 1)))[20:-20, 20:-20].mean() < 5

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,7 @@ from PIL import Image
 
 import inkml
 from inkml.analysis.grouping import group_words
+from inkml.analysis.page_doubt import light_doubt
 from inkml.data import degrade
 from inkml.data.forms import random_form
 from inkml.data.samples import simulated_form
@@ -96,7 +99,10 @@ def test_false_alarms_do_not_grow_with_noisy_evidence():
         rng, lines = np.random.default_rng(words), np.arange(words) // 10
         odd = rng.exponential(0.43, (150, words))
         return np.mean(
-            [group_words(np.maximum.outer(each, each) - 0.8, lines)[1].verdict == "mixed_line" for each in odd]
+            [
+                group_words(np.maximum.outer(each, each) - 0.8, lines, np.ones(words))[1].verdict == "mixed_line"
+                for each in odd
+            ]
         )
 
     assert 0 < rate(10) < 0.25
@@ -192,3 +198,40 @@ def test_every_cheque_is_scored(real_data, model):
     assert len(results) == 89
     assert all(result.score is not None for result in results)
     assert sum(len(result.regions) for result in results) == 853
+
+
+def test_a_scrap_that_fits_no_ink_does_not_mix_a_line():
+    """Three words, a signature in another pen, and beside it a bit of bar code."""
+    ink = np.array([0, 0, 0, 1, 2])
+    evidence = np.array([[-2, 5, 1.9], [5, -2, 2.0], [1.9, 2.0, 0]])[np.ix_(ink, ink)]
+    decision = group_words(evidence, np.array([0, 0, 1, 2, 2]), np.array([1, 1, 1, 1, 0.2]))[1]
+    assert decision.verdict == "multiple_inks"
+
+
+def test_a_few_scattered_words_do_not_line_up_at_a_slope(inks):
+    lines = [[Phrase("2017", inks[6])], [Phrase("thousand", inks[1])], [Phrase("sixty", inks[1])]]
+    scan = write_page(lines, SCAN_SCALE, np.random.default_rng(0), 2200)[0].scan()
+    for rows, shift in ((np.s_[:150], 1600), (np.s_[150:270], 800)):
+        scan[rows] = np.roll(scan[rows], shift, 1)
+    result = inkml.scan(scan)
+    assert (result.verdict, len({region.line for region in result.regions})) == ("multiple_inks", 3)
+
+
+def test_a_date_on_whiter_paper_is_not_uneven_light():
+    ink = np.array([2500, 2000, 3000, 1800, 2200, 500, 600, 400, 500])
+    assert light_doubt(np.array([170.0] * 5 + [245] * 4), ink) == 0
+    assert light_doubt(np.linspace(170, 245, 9), ink) == 3
+
+
+def test_digits_in_a_row_of_boxes_are_found(inks):
+    sheet, words = write_page(
+        [[Phrase("pay ten only", inks[6])], [Phrase("2 5 0 1 7", inks[6])]], SCAN_SCALE, np.random.default_rng(0)
+    )
+    scan, digits = sheet.scan(), [word.box for word in words[3:]]
+    top, bottom = digits[0].y0 - 14, digits[0].y1 + 14
+    for box, after in pairwise(digits):
+        scan[top:bottom, (box.x1 + after.x0) // 2 - 1 : (box.x1 + after.x0) // 2 + 1] = 60
+    scan[[top, top + 1, bottom, bottom + 1], 10 : digits[-1].x1 + 15] = 60
+    result = inkml.scan(scan)
+    assert result.verdict == "not_differentiated"
+    assert [ink_at(result, box) for box in digits] == [0] * 5

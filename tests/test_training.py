@@ -177,3 +177,12 @@ def test_intervals_resample_documents_not_pairs():
     right, documents = np.repeat(np.arange(20) % 2, 100), np.repeat(np.arange(20), 100)
     low, high = metrics.mean_with_interval(right, documents)["interval"]
     assert high - low == pytest.approx(2 * 1.96 * 0.5 / 20**0.5, abs=0.08)
+
+
+def test_a_mislabelled_page_does_not_flatten_the_calibration():
+    rng = np.random.default_rng(0)
+    different = np.arange(2000) % 2 == 1
+    logits = rng.normal(np.where(different, 4, -4), 8**0.5)  # true log likelihood ratios
+    logits[1:60:2] = -9
+    assert fit_line(logits, different)[0] < 0.7
+    assert fit_line(logits, different, hopeless=0.03)[0] == pytest.approx(1, abs=0.3)

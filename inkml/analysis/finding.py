@@ -1,6 +1,7 @@
 """Finding the handwriting on a page that came with no boxes."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -14,8 +15,9 @@ from inkml.ink.sheet import flatten, marks_of
 from inkml.ink.strokes import luma
 from inkml.ink.word import Word
 from inkml.io.page import Page
-from inkml.models.pair_model import LN_10, PairModel
+from inkml.models.pair_model import LN_10, Descriptions, PairModel
 from inkml.models.writing_finder import WritingFinder
+from inkml.ops.devices import upload
 from inkml.records import Box
 
 MARGIN = 3  # of paper around a word, in the finder's pixels
@@ -53,18 +55,21 @@ class FoundWord:
     def part(self, first: int, last: int) -> "FoundWord":
         """Pieces ``first`` to ``last`` inclusive."""
         chosen = (self.pieces >= first) & (self.pieces <= last)
-        x, y, width, height = cv2.boundingRect(chosen.byte().cpu().numpy())
-        inner = Box(x, y, x + width, y + height).grown(MARGIN, chosen.shape)
+        inner, word = self.word.part(chosen)
         box = Box(self.box.x0 + inner.x0, self.box.y0 + inner.y0, self.box.x0 + inner.x1, self.box.y0 + inner.y1)
         pieces = ((self.pieces - (first - 1)) * chosen)[inner.slices]
-        return FoundWord(box, self.line, self.word.part(inner, chosen[inner.slices]), pieces, self.sure)
+        return FoundWord(box, self.line, word, pieces, self.sure)
 
     def is_joined_after(self, piece: int) -> bool:
         return bool((dilate(self.pieces > piece, 1) & (self.pieces <= piece) & (self.pieces > 0)).any())
 
-    @property
+    @cached_property
     def count(self) -> int:
         return int(self.pieces.max())
+
+    def piece_masks(self) -> Tensor:
+        numbers = torch.arange(1, self.count + 1, dtype=self.pieces.dtype, device=self.pieces.device)
+        return self.pieces == numbers[:, None, None]
 
 
 def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[FoundWord]:
@@ -73,7 +78,7 @@ def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[
     words = []
     for each in segments:
         box, labels = enlarged(each, shrink, rgb.shape)
-        pieces = torch.from_numpy(labels).to(device)
+        pieces = upload(torch.from_numpy(labels), device)
         words.append(FoundWord(box, each.line, Word.of(rgb[box.slices], device, pieces > 0), pieces, each.sure))
     return words
 
@@ -128,10 +133,11 @@ def _likeliest_cuts(words: list[FoundWord], model: PairModel) -> list[int]:
     """For each word, the piece after which its ink most probably changes, or 0."""
     if not words:
         return []
-    pieces = [word.part(number, number) for word in words for number in range(1, word.count + 1)]
+    pieces = Descriptions.joined(model.describe_pieces(each.word, each.piece_masks()) for each in words)
     within = [torch.combinations(torch.arange(word.count)) for word in words]
     starts = np.cumsum([0, *(word.count for word in words)]).tolist()
-    evidence = _weigh(pieces, torch.cat([pairs + start for pairs, start in zip(within, starts, strict=False)]), model)
+    rows = torch.cat([pairs + start for pairs, start in zip(within, starts, strict=False)])
+    evidence = model(pieces, rows).cpu() * (pieces.pixels.cpu() >= capture.MIN_INK_PIXELS)[rows].all(1)
     cuts = []
     for word, pairs, values in zip(words, within, evidence.split([len(pairs) for pairs in within]), strict=True):
         places = torch.arange(1, word.count)[:, None]

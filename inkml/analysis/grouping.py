@@ -10,7 +10,7 @@ from inkml.records import NO_EVIDENCE, Judged, verdict_of
 START_GROUPS = 24
 REQUIRED = 1.3  # log10 LR that parts two groups on a page of ten words
 PAGE_GROWTH = 1.25  # a little over what exact likelihood ratios would need
-CORROBORATION = 0.25
+CORROBORATION, MOST_CORROBORATING = 0.4, 8
 
 
 @dataclass(frozen=True)
@@ -29,27 +29,36 @@ def decide(score: float, score_between_lines: float) -> Decision:
 
 def strongest(evidence: np.ndarray, groups: np.ndarray, lines: np.ndarray) -> tuple[float, float]:
     """The largest ``evidence[a, b]`` among groups that meet in a line, and among groups in different lines."""
-    present = np.zeros((len(evidence), lines.max() + 1), int)
+    present = np.zeros((len(evidence), lines.max(initial=0) + 1), int)
     present[groups, lines] = 1
     shared, spans, other = present @ present.T, present.sum(1), ~np.eye(len(evidence), dtype=bool)
     within, between = other & (shared > 0), other & (np.outer(spans, spans) > shared)
     return float(evidence[within].max(initial=NO_EVIDENCE)), float(evidence[between].max(initial=NO_EVIDENCE))
 
 
-def _evidence(log10_lr: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def _evidence(log10_lr: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """By how much each two groups differ more than is required, in log10 LR."""
-    member = np.eye(groups.max() + 1)[groups]
+    member = np.eye(groups.max() + 1)[groups] * weights[:, None]
     sizes = member.sum(0)
     mean = member.T @ log10_lr @ member / np.outer(sizes, sizes)
-    smaller = np.minimum.outer(sizes, sizes)
+    smaller = np.minimum.outer(sizes, sizes).clip(max=MOST_CORROBORATING)
     # Pairs that share a word are far from independent, so more words add only a little. And the longer the
     # page, the odder its oddest word: an LR over t arises by chance at most once in t.
-    chance = PAGE_GROWTH * math.log10(max(1, len(groups) / 10))
-    return mean * smaller**CORROBORATION - REQUIRED - chance
+    chance = PAGE_GROWTH * math.log10(max(1, weights.sum() / 10))
+    return np.where(mean > 0, mean * smaller**CORROBORATION, mean) - REQUIRED - chance
 
 
-def group_words(log10_lr: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, Decision]:
-    """Each word's ink, from ``[words, words]`` evidence. The number of inks is not assumed."""
+def _fits_its_group(log10_lr: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """A scrap that is like nothing else, but too small to stand alone, does not put its group's ink into its line."""
+    fellows = (groups[:, None] == groups) * weights * (1 - np.eye(len(groups)))
+    return (weights == 1) | ((log10_lr * fellows).sum(1) <= REQUIRED * fellows.sum(1))
+
+
+def group_words(log10_lr: np.ndarray, lines: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, Decision]:
+    """Each word's ink, from ``[words, words]`` evidence. The number of inks is not assumed.
+
+    ``weights`` are 1 for a word, and less for a fragment.
+    """
     groups = np.arange(len(lines))
     if len(lines) > START_GROUPS:
         from scipy.cluster.hierarchy import fcluster, linkage
@@ -59,11 +68,12 @@ def group_words(log10_lr: np.ndarray, lines: np.ndarray) -> tuple[np.ndarray, De
     near_misses = np.full(2, NO_EVIDENCE)
     while True:
         groups = np.unique(groups, return_inverse=True)[1]
-        evidence = _evidence(log10_lr, groups)
+        evidence = _evidence(log10_lr, groups, weights)
         np.fill_diagonal(evidence, np.inf)
         a, b = np.unravel_index(evidence.argmin(), evidence.shape)
         if evidence[a, b] > 0:
-            return groups, decide(*np.maximum(near_misses, strongest(evidence, groups, lines)).tolist())
+            fits = _fits_its_group(log10_lr, groups, weights)
+            return groups, decide(*np.maximum(near_misses, strongest(evidence, groups[fits], lines[fits])).tolist())
         merged = np.isin(groups, (a, b))
         two = np.full((2, 2), evidence[a, b])
         near_misses = np.maximum(near_misses, strongest(two, (groups[merged] == a).astype(int), lines[merged]))

@@ -5,19 +5,26 @@ The model was calibrated on one flat-bed scanner. Under a lamp, or on a noisier 
 
 import numpy as np
 
-EVEN_LIGHT, UNEVEN_LIGHT = 0.05, 0.15  # interquartile range of the paper's log brightness
+EVEN_LIGHT, UNEVEN_LIGHT = 0.05, 0.15  # twice the median deviation of the paper's log brightness
 MOST_FOR_LIGHT = 3.0
 PER_PAPER_STEP = 4.0
 USUAL_NEIGHBOURS = -0.8
 FEWEST_NEIGHBOURS = 20
 
 
-def light_doubt(paper_levels: np.ndarray) -> float:
-    low, high = np.quantile(np.log(paper_levels), (0.25, 0.75))
-    return float(np.interp(high - low, (EVEN_LIGHT, UNEVEN_LIGHT), (0, MOST_FOR_LIGHT)))
+def light_doubt(paper_levels: np.ndarray, ink: np.ndarray) -> float:
+    """Light varies across most of the writing. A date on a band of whiter paper is not that."""
+
+    def median(values: np.ndarray) -> float:
+        return float(np.quantile(values, 0.5, weights=ink.clip(1, max(1, np.median(ink))), method="inverted_cdf"))
+
+    spread = 2 * median(np.abs(np.log(paper_levels) - median(np.log(paper_levels))))
+    return float(np.interp(spread, (EVEN_LIGHT, UNEVEN_LIGHT), (0, MOST_FOR_LIGHT)))
 
 
-def discounted(log10_lr: np.ndarray, paper_levels: np.ndarray, lines: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def discounted(
+    log10_lr: np.ndarray, paper_levels: np.ndarray, light: float, lines: np.ndarray, centres: np.ndarray
+) -> np.ndarray:
     """``[words, words]`` evidence, less what the paper, the light and the page's own noise explain."""
     step = np.abs(np.subtract.outer(*[np.log(paper_levels)] * 2))
     log10_lr = log10_lr - PER_PAPER_STEP * (step - EVEN_LIGHT).clip(0)
@@ -25,4 +32,4 @@ def discounted(log10_lr: np.ndarray, paper_levels: np.ndarray, lines: np.ndarray
     order = np.lexsort((centres, lines))
     neighbours = log10_lr[order[1:], order[:-1]][np.diff(lines[order]) == 0]
     noise = np.median(neighbours) - USUAL_NEIGHBOURS if len(neighbours) >= FEWEST_NEIGHBOURS else 0
-    return log10_lr - max(noise, light_doubt(paper_levels))
+    return log10_lr - max(noise, light)

@@ -92,7 +92,7 @@ class Scanner:
                 page = error
             yield Task(page, None if boxes is None else boxes.get(number, ()), path, number, sha256)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def judge(self, tasks: Sequence[Task]) -> list[PageResult]:
         """One result a task; the words of all the scans go through the model together."""
         with torch.autocast(self.device.type, enabled=False):

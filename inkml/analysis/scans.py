@@ -19,6 +19,7 @@ from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box, CannotJudge, Finding, InputError, Region
 
 MAX_REGIONS = 3000
+WHOLE_WORD = 60  # stroke widths of pen line, about two characters; less counts as a fragment
 UNEVEN = "the light or the paper is uneven, so only clear differences show; a flat-bed scan shows more"
 
 
@@ -49,6 +50,10 @@ def check_words(words: Sequence[Word]) -> None:
         raise CannotJudge("insufficient_ink", f"two pieces of handwriting are needed, and {count} had enough ink")
 
 
+def _light_doubt(words: Sequence[Word]) -> float:
+    return light_doubt(*np.array([(word.paper_level, word.ink_pixels) for word in words]).T)
+
+
 def _check_count(count: int) -> None:
     if count > MAX_REGIONS:
         raise InputError(f"{count} regions is past the limit of {MAX_REGIONS} a page")
@@ -67,7 +72,7 @@ def found_writing(page: Page, finder: WritingFinder, model: PairModel) -> Writin
         raise CannotJudge("insufficient_ink", "no handwriting was found; if there is some, mark it with --regions")
     _check_count(len(found))
     check_page(page)
-    found = split_where_ink_changes(found, model, light_doubt(np.array([each.word.paper_level for each in found])))
+    found = split_where_ink_changes(found, model, _light_doubt([each.word for each in found]))
     boxes, lines, words = zip(*((each.box, each.line, each.word) for each in found), strict=True)
     return _describe(boxes, lines, words, model, can_found_an_ink(found))
 
@@ -87,7 +92,7 @@ def weigh_pairs(pages: Sequence[Writing], model: PairModel) -> list[np.ndarray]:
     if not pages:
         return []
     offsets = np.cumsum([0, *(len(page.descriptions.pixels) for page in pages)]).tolist()
-    together = Descriptions(*map(torch.cat, zip(*(page.descriptions for page in pages), strict=True)))
+    together = Descriptions.joined(page.descriptions for page in pages)
     values = model(together, torch.cat([page.pairs + offset for page, offset in zip(pages, offsets, strict=False)]))
     matrices = []
     for page, own in zip(pages, values.cpu().split([len(page.pairs) for page in pages]), strict=True):
@@ -99,11 +104,14 @@ def weigh_pairs(pages: Sequence[Writing], model: PairModel) -> list[np.ndarray]:
 
 def judge_writing(writing: Writing, log_lr: np.ndarray) -> Finding:
     papers = np.array([writing.words[at].paper_level for at in writing.judged])
+    light = _light_doubt([writing.words[at] for at in writing.judged])
     judged_lines, corners = writing.lines[writing.judged], np.array(writing.boxes)[writing.judged]
-    log10_lr = discounted(log_lr / LN_10, papers, judged_lines, corners.sum(1))
+    log10_lr = discounted(log_lr / LN_10, papers, light, judged_lines, corners.sum(1))
     sure = writing.sure
-    groups, decision = group_words(log10_lr[np.ix_(sure, sure)], judged_lines[sure])
-    groups = by_size(groups, np.array([writing.words[at].ink_pixels for at in writing.judged[sure]]))[groups]
+    ink, width = np.array([(writing.words[at].ink_pixels, writing.words[at].stroke_width) for at in writing.judged]).T
+    weights = (ink[sure] / np.median(width[sure]) ** 2 / WHOLE_WORD).clip(max=1)
+    groups, decision = group_words(log10_lr[np.ix_(sure, sure)], judged_lines[sure], weights)
+    groups = by_size(groups, ink[sure])[groups]
     inks = dict(zip(writing.judged[sure].tolist(), groups.tolist(), strict=True))
     # What may be print can join an ink that it matches, but never counts as one of its own.
     for at, row in zip(writing.judged[~sure].tolist(), log10_lr[np.ix_(~sure, sure)], strict=True):
@@ -114,7 +122,7 @@ def judge_writing(writing: Writing, log_lr: np.ndarray) -> Finding:
     regions = [Region(box, lines[at], inks.get(at)) for at, box in enumerate(writing.boxes)]
     evidence = np.full((len(regions),) * 2, np.nan, np.float32)
     evidence[np.ix_(writing.judged, writing.judged)] = log10_lr
-    caution = UNEVEN if light_doubt(papers) > 0.5 else None
+    caution = UNEVEN if light > 0.5 else None
     return Finding(**vars(decision), regions=regions, caution=caution, pair_evidence=evidence)
 
 

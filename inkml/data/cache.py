@@ -11,7 +11,7 @@ import platformdirs
 from filelock import FileLock
 
 # Raise this when decoding or features change, so that older entries are not reused.
-VERSION = 1
+VERSION = 2
 
 
 def digest(*parts: object) -> str:

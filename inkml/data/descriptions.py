@@ -9,8 +9,11 @@ import torch
 from inkml.data.cache import cached_array
 from inkml.data.degrade import DEGRADATIONS, random_capture
 from inkml.data.word_set import WordSet
+from inkml.ink.capture import MIN_INK_PIXELS
 from inkml.ink.word import Word, halvings
 from inkml.models.pair_model import Descriptions, PairModel
+
+NARROWEST_PART = 35
 
 
 def _cached(key: tuple, make: Callable[[], list[torch.Tensor]], count: int) -> list[torch.Tensor]:
@@ -42,8 +45,21 @@ def describe_pairs(
     return Descriptions(features, pixels), rows
 
 
+def _random_part(word: Word, rng: np.random.Generator) -> Word:
+    height, width = word.rgb.shape[1:]
+    if width <= 2 * NARROWEST_PART:
+        return word
+    span = int(np.exp(rng.uniform(np.log(NARROWEST_PART), np.log(width))))
+    left, columns = int(rng.integers(width - span + 1)), torch.arange(width).expand(height, -1)
+    part = word.part((columns >= left) & (columns < left + span))[1]
+    return part if part.ink_pixels >= MIN_INK_PIXELS else word
+
+
 def describe_view(words: WordSet, model: type[PairModel], view: int) -> Descriptions:
-    """One row a word. View 0 is the scan itself; in the others each group has its own `random_capture`."""
+    """One row a word. View 0 is the scan itself; in the others each group has its own `random_capture`.
+
+    Every third view has mostly parts of words, as small as the digits and letters that a page is split into.
+    """
 
     def make() -> list[torch.Tensor]:
         parts = []
@@ -51,12 +67,15 @@ def describe_view(words: WordSet, model: type[PairModel], view: int) -> Descript
             originals = [Word.of(words.crops[at]) for at in group]
             times = int(halvings(torch.tensor([word.stroke_width for word in originals]).median()))
             seen = [word.halved(times) for word in originals]
-            if view:
-                capture = random_capture(np.random.default_rng([view, number]))
+            rng = np.random.default_rng([view, number])
+            if view and view % 9 != 3:
+                capture = random_capture(rng)
                 seen = [Word.of(capture(word.rgb.permute(1, 2, 0).numpy())) for word in seen]
+            if view and view % 3 == 0:
+                seen = [_random_part(word, rng) if rng.random() < 0.7 else word for word in seen]
             parts.append(model.describe(seen))
         order = torch.from_numpy(np.concatenate(words.groups))
-        joined = [torch.cat(each) for each in zip(*parts, strict=True)]
+        joined = Descriptions.joined(parts)
         return [each.new_zeros(len(words), *each.shape[1:]).index_copy_(0, order, each) for each in joined]
 
     return Descriptions(*_cached(("view", words.hashes, model.architecture, view), make, 2))

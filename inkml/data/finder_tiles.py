@@ -7,67 +7,42 @@ import numpy as np
 import torch
 
 from inkml.data.cache import cached_array
+from inkml.data.degrade import as_bytes
+from inkml.data.finder_labels import WRITING, finder_pages, flat
 from inkml.data.forms import printed_scrap, random_form
 from inkml.data.handwriting import GLYPHS, Writer, write_word
 from inkml.data.labelled_pages import LabelledPage
-from inkml.ink.filters import dilate, erode
-from inkml.ink.sheet import absorption_of
-from inkml.ink.word import Word
 
-TILE = 128
-FORMS, FORM_SIZE = 250, (640, 896)
-GENERATED_WORDS, PRINTED_SCRAPS = 150, 1500
-IGNORED = 128  # between the labels 0 and 255
+TILE, CELL = 128, 16
+FORMS, FORM_SIZE = 400, (640, 896)
+GENERATED_WORDS, PRINTED_SCRAPS = 400, 4000
 
 
-def _as_bytes(share: np.ndarray) -> np.ndarray:
-    return np.rint(255 * share).clip(0, 255).astype(np.uint8)
-
-
-def _deepest(absorption: np.ndarray) -> np.ndarray:
-    return np.maximum(np.maximum(absorption[..., 0], absorption[..., 1]), absorption[..., 2])
-
-
-def _halved(image: np.ndarray) -> np.ndarray:
-    return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
-
-
-def _flat(rgb: np.ndarray) -> np.ndarray:
-    return _as_bytes(absorption_of(Word.of(_halved(rgb)).rgb).permute(1, 2, 0).numpy())
+def _in_black(cover: np.ndarray) -> np.ndarray:
+    return as_bytes(np.repeat(255 * cv2.GaussianBlur(cover, (0, 0), 0.6)[..., None], 3, 2))
 
 
 def _form(number: int) -> np.ndarray:
     light = random_form(*FORM_SIZE, np.random.default_rng([3, number]))
-    return _flat(255 * cv2.GaussianBlur(light, (0, 0), 0.7))
+    return flat(255 * cv2.GaussianBlur(light, (0, 0), 0.7))
 
 
-def _real_page(page: LabelledPage) -> tuple[np.ndarray, list[np.ndarray]]:
-    """Absorption and label as ``[h, w, 4]``; and each word's absorption alone, at full size."""
-    rgb, words = page.read(), []
-    labels = np.zeros(rgb.shape[:2], np.uint8)
-    for area in page.fields(rgb.shape, 24):
-        labels[area.slices][Word.of(rgb[area.slices]).strokes.clear.numpy()] = IGNORED
-    for box in page.other:
-        place = box.grown(2, rgb.shape, 10).slices
-        dark = Word.of(rgb[place]).strokes.darkness > 0.3
-        frames = dilate(erode(dilate(dark, 1, 0), 0, 60), 1, 62) | dilate(erode(dilate(dark, 0, 1), 29, 0), 31, 1)
-        labels[place][~frames.numpy()] = IGNORED
-    for word in page.words:
-        strokes = Word.of(rgb[word.box.slices]).strokes
-        labels[word.box.slices][dilate(strokes.mask, 5).numpy()] = IGNORED
-        labels[word.box.slices][dilate(strokes.mask, 1).numpy()] = 255
-        words.append(
-            _as_bytes((strokes.absorption * (dilate(strokes.mask, 2) & strokes.clear)).permute(1, 2, 0).numpy())
-        )
-    flat = _flat(rgb)
-    return np.dstack([flat, cv2.resize(labels, flat.shape[1::-1], interpolation=cv2.INTER_NEAREST)]), words
+def _marked_places(image: np.ndarray) -> np.ndarray:
+    """``[places, 2]`` x and y of the cells that hold a mark. Those with handwriting are listed twice."""
+    marks = [image[..., 1] > 80, *([image[..., 3] == WRITING] if image.shape[2] > 3 else [])]
+    cells = (cv2.dilate(each.astype(np.uint8), np.ones((CELL, CELL)))[::CELL, ::CELL] for each in marks)
+    return np.concatenate([[np.array(image.shape[1::-1]) // 2], *(CELL * np.argwhere(each.T) for each in cells)])
 
 
 def _generated_word(rng: np.random.Generator) -> np.ndarray:
-    alphabet = list(GLYPHS)[-10:] if rng.random() < 0.3 else list(GLYPHS)[:26]
-    text, writer = "".join(rng.choice(alphabet, rng.integers(1, 7))), Writer.numbered(int(rng.integers(100, 1000)))
-    cover, thickness = write_word(text, writer, rng.uniform(5, 10), rng.uniform(2.5, 7), rng)
-    return _as_bytes(np.repeat(cv2.GaussianBlur(cover * (1 - np.exp(-2 * thickness)), (0, 0), 0.6)[..., None], 3, 2))
+    digits = rng.random() < 0.6
+    text = "".join(rng.choice(list(GLYPHS)[-10:] if digits else list(GLYPHS)[:26], rng.integers(1, 7)))
+    writer, nib = Writer.numbered(int(rng.integers(100, 1000))), rng.uniform(2.5, 7)
+    unit = rng.uniform(10, 30) if len(text) < 4 and rng.random() < 0.3 else rng.uniform(5, 10)
+    spaced = digits and rng.random() < 0.5  # as in a row of boxes, where neat digits pass for a serial number
+    parts = [write_word(part, writer, unit, nib, rng) for part in (text if spaced else [text])]
+    gap = ((0, 0), (0, int(spaced * rng.uniform(1, 4) * unit)))
+    return _in_black(np.hstack([np.pad(cover * (1 - np.exp(-2 * thickness)), gap) for cover, thickness in parts]))
 
 
 def cached_forms() -> np.ndarray:
@@ -78,14 +53,12 @@ class Tiles:
     """Pages are taken to be about 300 dpi."""
 
     def __init__(self, pages: Sequence[LabelledPage]) -> None:
-        real = [_real_page(page) for page in pages]
-        rng = np.random.default_rng(0)
-        self.pages, self.forms = [page for page, _ in real], cached_forms()
-        self.words = [word for _, words in real for word in words] + [
-            _generated_word(rng) for _ in range(GENERATED_WORDS)
-        ]
-        scraps = (cv2.GaussianBlur(printed_scrap(rng), (0, 0), 0.6) for _ in range(PRINTED_SCRAPS))
-        self.scraps = [_as_bytes(np.repeat(0.9 * scrap[..., None], 3, 2)) for scrap in scraps]
+        real, rng = finder_pages(pages), np.random.default_rng(0)
+        self.pages = [(page.pixels, _marked_places(page.pixels)) for page in real]
+        self.forms = [(form, _marked_places(form)) for form in cached_forms()]
+        self.words = [word for page in real for word in page.words]
+        self.words += [_generated_word(rng) for _ in range(min(GENERATED_WORDS, 50 + len(self.words) // 2))]
+        self.scraps = [_in_black(0.9 * printed_scrap(rng)) for _ in range(PRINTED_SCRAPS)]
         # Rare papers are drawn more often than their share.
         counts = np.array([sum(other.paper == page.paper for other in pages) for page in pages]) ** -0.7
         self.odds = counts / counts.sum()
@@ -93,57 +66,73 @@ class Tiles:
     def draw(self, count: int, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
         """Absorption ``[count, 3, TILE, TILE]``, and labels that are 0, 1 or, where unknown, between."""
         tiles, labels = zip(*(self._tile(rng) for _ in range(count)), strict=True)
-        return torch.from_numpy(np.stack(tiles)).permute(0, 3, 1, 2), torch.from_numpy(np.stack(labels))
+        return torch.from_numpy(np.stack(tiles)), torch.from_numpy(np.stack(labels))
 
     def _tile(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         is_real = rng.random() < 0.45
-        source = self.pages[rng.choice(len(self.pages), p=self.odds)] if is_real else self.forms[rng.integers(FORMS)]
-        scale, angle = np.exp(rng.uniform(-0.45, 0.55)), rng.normal(0, 3)
-        views = [_view(source, scale, angle, rng) for _ in range(2)]
-        view = max(views, key=lambda each: (each[::2, ::2, 1] > 0.4).sum())
-        light, label = 1 - view[..., :3], view[..., 3] if is_real else np.zeros((TILE, TILE), np.float32)
+        source, places = (
+            self.pages[rng.choice(len(self.pages), p=self.odds)] if is_real else self.forms[rng.integers(FORMS)]
+        )
+        scale, angle = np.exp(rng.uniform(-0.45, 0.6)), rng.normal(0, 3)
+        view = _view(source, places[rng.integers(len(places))], scale, angle, rng)
+        light, label = 1 - view[:3], view[3] if is_real else np.zeros((TILE, TILE), np.float32)
         if rng.random() < 0.2:  # show-through
-            back = cv2.GaussianBlur(self._word(scale, angle, rng)[:, ::-1], (0, 0), rng.uniform(0.6, 1.5))
-            light = light * (1 - rng.uniform(0.1, 0.3) * back)
-        if rng.random() < 0.6:  # placed and coloured like the words, so that only its shape tells it from them
-            scrap = self.scraps[rng.integers(PRINTED_SCRAPS)]
-            light = light * (1 - _placed(scrap, scale, angle, rng))
+            back = cv2.GaussianBlur(self._word(scale, angle, rng)[1, :, ::-1], (0, 0), rng.uniform(0.6, 1.5))
+            light *= 1 - rng.uniform(0.1, 0.3) * back
+        for _ in range(rng.choice(3, p=(0.35, 0.45, 0.2))):  # placed and coloured like the words: only shape tells
+            scrap = _placed(self.scraps[rng.integers(PRINTED_SCRAPS)], scale, angle, rng)
+            light, label = light * (1 - scrap), label * (scrap.max(0) < 0.3)
         for _ in range(rng.choice(4, p=(0.5, 0.4, 0.1, 0) if is_real else (0.25, 0.35, 0.25, 0.15))):
             word = self._word(scale, angle, rng)
-            light, label = light * (1 - word), np.where(_deepest(word) > 0.1, np.float32(1), label)
+            # Where a stroke crosses print, its colour is no evidence.
+            label = np.maximum(label, (word.max(0) > 0.1) & (light.mean(0) > 0.55))
+            light *= 1 - word
         tile = 1 - light
-        if (colours := rng.random()) < 0.35:
-            tile = tile @ np.full((3, 3), 1 / 3, np.float32) if colours < 0.15 else tile[..., rng.permutation(3)]
+        if (colours := rng.random()) < 0.25:
+            tile = _in_any_colour(tile, rng)
+        elif colours < 0.4:
+            tile = tile[rng.permutation(3)]
         if rng.random() < 0.3:
-            tile = cv2.GaussianBlur(tile, (0, 0), rng.uniform(0.4, 0.9))
-        tile = tile * np.float32(rng.uniform(0.6, 1.15)) + np.float32(rng.uniform(0, 0.04))
-        tile = tile + rng.standard_normal((TILE, TILE, 1), np.float32) * np.float32(rng.uniform(0, 0.025))
+            tile = cv2.GaussianBlur(tile.reshape(-1, TILE), (0, 0), rng.uniform(0.4, 0.9)).reshape(tile.shape)
+        noise = (rng.random((TILE, TILE), np.float32) - 0.5) * rng.uniform(0, 0.08) + rng.uniform(0, 0.04)
+        tile = tile * rng.uniform(0.6, 1.15) + noise
         turns = int(rng.integers(4)) if rng.random() < 0.15 else 0
-        return np.rot90(tile, turns), np.rot90(label, turns)
+        return np.rot90(tile, turns, (1, 2)), np.rot90(label, turns)
 
     def _word(self, scale: float, angle: float, rng: np.random.Generator) -> np.ndarray:
         word = self.words[rng.integers(len(self.words))]
-        if rng.random() < 0.3:  # a lone letter or digit, cut where the word is thinnest
-            gaps = np.flatnonzero(_deepest(word).max(0) < 40)
+        if rng.random() < 0.35:  # a lone letter or digit, cut where the word is thinnest
+            gaps = np.flatnonzero(word[..., 1].max(0) < 40)
             ends = gaps[gaps > (start := rng.choice(gaps) if len(gaps) else 0) + 15]
             word = word[:, start : ends[0]] if len(ends) else word
+        if rng.random() < 0.15:  # a large hand with a fine pen
+            return _thinned(_placed(word, scale * rng.uniform(1.5, 4), angle + rng.normal(0, 10), rng), rng)
         if rng.random() < 0.3:  # a felt tip, or a broad nib
             word = cv2.dilate(word, np.ones(rng.integers(1, 6, 2), np.uint8))
         return _placed(word, scale, angle + rng.normal(0, 6), rng)
 
 
+def _in_any_colour(absorption: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    colour = rng.permutation([1, rng.uniform(0.3, 1), rng.uniform(0.1, 0.7)]) if rng.random() < 0.5 else np.ones(3)
+    return absorption.max(0) * (colour * rng.uniform(0.8, 1.15)).astype(np.float32)[:, None, None]
+
+
 def _placed(word: np.ndarray, scale: float, angle: float, rng: np.random.Generator) -> np.ndarray:
     size = 0.5 * scale * np.exp(rng.uniform(-0.35, 0.35))
-    word = _view(cv2.blur(word, (2, 2)), size, angle, rng, spill=0.4 * TILE)
-    if rng.random() < 0.6:
-        colour = rng.permutation([1, rng.uniform(0.3, 1), rng.uniform(0.1, 0.7)]) if rng.random() < 0.5 else np.ones(3)
-        word = _deepest(word)[..., None] * (colour * rng.uniform(0.7, 1.15)).astype(np.float32)
-    return word.clip(0, 1)
+    word = _view(cv2.blur(word, (2, 2)), rng.uniform(0, word.shape[1::-1]), size, angle, rng)
+    return (_in_any_colour(word, rng) if rng.random() < 0.6 else word).clip(0, 1)
 
 
-def _view(image: np.ndarray, scale: float, angle: float, rng: np.random.Generator, spill: float = 0) -> np.ndarray:
-    """A tile around a random point of ``image``."""
-    centre = rng.uniform(0, image.shape[1::-1])
+def _thinned(word: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Only the middle of each stroke, at its full depth."""
+    depth = word.max(0)
+    inside = cv2.distanceTransform((depth > 0.45 * depth.max()).astype(np.uint8), cv2.DIST_L2, 3)
+    inside = cv2.GaussianBlur(inside, (0, 0), 1.0)
+    return word * (inside - cv2.dilate(inside, np.ones((7, 7))) + rng.uniform(0.8, 1.6)).clip(0, 1) * (inside > 0.5)
+
+
+def _view(image: np.ndarray, centre: np.ndarray, scale: float, angle: float, rng: np.random.Generator) -> np.ndarray:
+    """A ``[channels, TILE, TILE]`` tile that holds the point ``centre`` of ``image``."""
     matrix = cv2.getRotationMatrix2D(centre.tolist(), angle, float(scale))
-    matrix[:, 2] = matrix[:, 2] + TILE / 2 - centre + rng.uniform(-spill, spill, 2)
-    return cv2.warpAffine(image, matrix, (TILE, TILE)).astype(np.float32) / 255
+    matrix[:, 2] = matrix[:, 2] + TILE * rng.uniform(0.1, 0.9, 2) - centre
+    return np.stack(cv2.split(cv2.warpAffine(image, matrix, (TILE, TILE)))) * np.float32(1 / 255)

@@ -3,6 +3,7 @@
 import string
 from functools import cache
 from importlib.metadata import distribution
+from itertools import cycle
 
 import cv2
 import numpy as np
@@ -12,6 +13,12 @@ from PIL import Image, ImageDraw, ImageFont
 FONTS = """DejaVuSans DejaVuSans-Bold DejaVuSans-Oblique DejaVuSansMono DejaVuSansMono-Bold DejaVuSerif DejaVuSerif-Bold
 DejaVuSerif-Italic STIXGeneral STIXGeneralBol STIXGeneralItalic cmr10 cmss10 cmtt10 cmtt10 cmb10""".split()  # noqa: SIM905
 LETTERS = "eeeeetttaaaooiinnsshrrdlcumwfgypbvkjxqz"
+# Currency signs, and Greek, Cyrillic, Armenian, Hebrew and Georgian letters. The first two fonts have them all.
+SIGNS = "$&%#@?*\u00a3\u00a5\u20ac\u20b9\u20b1\u20a6\u20a9\u20aa\u20ba\u20bd"
+SCRIPTS = [
+    "".join(map(chr, range(first, first + count)))
+    for first, count in ((0x3B1, 24), (0x410, 64), (0x561, 38), (0x5D0, 27), (0x10D0, 33))
+]
 
 
 @cache
@@ -62,10 +69,24 @@ class Form:
         layer, draw = self._layer()
         for _ in range(2):
             size, (x, y) = self._between(16, 110), self._place()
-            face = font(str(self.rng.choice(FONTS)), size)
+            foreign = self.rng.random() < 0.2
+            face = font(str(self.rng.choice(FONTS[:2] if foreign else FONTS)), size)
+            script = dict(zip(map(ord, string.ascii_letters), cycle(SCRIPTS[self.rng.integers(len(SCRIPTS))])))
             for line in range(self._between(1, 300 / size + 1)):
-                draw.text((x, y + line * size * 1.4), self._words(self._between(1, 9)), 255, face)
-        self._print(layer, self.rng.uniform(0.4, 1), 0.25, self.rng.random() < 0.4)
+                words = self._words(self._between(1, 9))
+                draw.text((x, y + line * size * 1.4), words.translate(script) if foreign else words, 255, face)
+        layer = _restyled(layer, self.rng).crop((0, 0, self.width, self.height))
+        self._print(layer, self.rng.uniform(0.4, 1), 0.35, self.rng.random() < 0.4)
+
+    def serial_number(self) -> None:
+        """Tall, spaced digits from a numbering machine, which do not quite line up."""
+        layer, draw = self._layer()
+        size, (x, y), wobble = self._between(40, 90), self._place(), self.rng.uniform(0, 2)
+        face, pitch = font(str(self.rng.choice(FONTS)), size), size * self.rng.uniform(0.65, 1.5)
+        for at, digit in enumerate(self.rng.integers(10, size=self._between(4, 14))):
+            draw.text((x + at * pitch, y + self.rng.normal(0, wobble)), str(digit), 255, face)
+        layer = _restyled(layer, self.rng).crop((0, 0, self.width, self.height))
+        self._print(layer, self.rng.uniform(0.6, 1), 0.4, self.rng.random() < 0.7)
 
     def rules(self) -> None:
         layer, draw = self._layer()
@@ -126,28 +147,38 @@ class Form:
             draw.ellipse((x, y, x + size, y + size), int(self.rng.integers(256)), 255, self._between(2, 14))
         else:
             corners = (self.rng.uniform(0, size, (self._between(3, 6), 2)) + np.array([x, y])).ravel().tolist()
-            if style > 0.8:
+            if style > 0.85:
                 draw.polygon(corners, 255)
             else:
-                draw.line([*corners, *corners[:2]], 255, self._between(9, 22), "curve")
+                draw.line([*corners, *corners[:2]], 255, self._between(7, 22), "curve")
         self._print(layer, self.rng.uniform(0.5, 1), 0.5)
+
+
+def _restyled(layer: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """A condensed, wide, light or heavy cut of the same typeface."""
+    if rng.random() < 0.5:
+        layer = layer.resize((round(layer.width * np.exp(rng.uniform(-0.55, 0.25))), layer.height))
+    if rng.random() < 0.4:
+        soft = cv2.GaussianBlur(np.asarray(layer, np.float32), (0, 0), 1.2)
+        layer = Image.fromarray((128 + 3 * (soft - rng.uniform(50, 160))).clip(0, 255).astype(np.uint8))
+    return layer
 
 
 def printed_scrap(rng: np.random.Generator) -> np.ndarray:
     """``[h, w]`` cover of a lone letter, sign or short label, about the size of handwriting."""
-    alphabet = [string.ascii_uppercase, LETTERS, string.digits, "$&%#@?/()\u00a3\u20ac" + string.digits][
-        rng.integers(4)
-    ]
-    text = "".join(rng.choice(list(alphabet), rng.choice([1, 1, 1, 2, 3, 5])))
-    face = font(str(rng.choice(FONTS)), int(rng.integers(26, 80)))
+    alphabets = [SIGNS, SCRIPTS[rng.integers(len(SCRIPTS))], string.ascii_uppercase, LETTERS, string.digits]
+    kind = rng.integers(len(alphabets))
+    text = "".join(rng.choice(list(alphabets[kind]), rng.choice([1, 1, 1, 2, 3, 5])))
+    face = font(str(rng.choice(FONTS[:2] if kind < 2 else FONTS)), int(rng.integers(26, 80)))
     layer = Image.new("L", (round(face.getlength(text)) + 16, round(1.3 * face.size) + 8))
     ImageDraw.Draw(layer).text((8, 4), text, 255, face)
-    return np.asarray(layer, np.float32) / 255
+    return np.asarray(_restyled(layer, rng), np.float32) / 255
 
 
 def random_form(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     form = Form(height, width, rng)
-    for draw, mean in ((form.pattern, 0.3), (form.rules, 1.3), (form.text, 2.2), (form.stamp, 0.5), (form.emblem, 1.8)):
+    parts = (form.pattern, form.rules, form.text, form.serial_number, form.stamp, form.emblem)
+    for draw, mean in zip(parts, (0.3, 1.3, 2.2, 0.8, 0.5, 2.2), strict=True):
         for _ in range(min(rng.poisson(mean), round(2 * mean + 0.5))):
             draw()
     return form.light

@@ -19,7 +19,7 @@ from inkml.evaluation.outputs import percent, write_table
 from inkml.ink.word import Word
 from inkml.io.page import Page
 from inkml.models.pair_model import PairModel
-from inkml.records import PageResult
+from inkml.records import Box, PageResult
 from inkml.settings import SettingsError
 from inkml.training.loop import Job, in_parallel
 from inkml.training.recipes import fit_models
@@ -75,6 +75,11 @@ def _ink_of(word: LabelledWord, rgb: np.ndarray, result: PageResult) -> int | No
     return int(np.bincount(inks[inks >= 0]).argmax()) if len(inks) and (inks >= 0).mean() >= FOUND_SHARE else None
 
 
+def _is_outside(box: Box, rgb: np.ndarray, inside: np.ndarray) -> bool:
+    own = inside[box.slices][Word.of(rgb[box.slices]).strokes.mask.numpy()]
+    return not len(own) or own.mean() < FOUND_SHARE
+
+
 def judge_page(page: LabelledPage, model: PairModel, finder: Path, device: str, derive: bool = True) -> PageOutcome:
     scanner, rgb = Scanner(model, {"finder": str(finder)}, device), page.read()
     rng = np.random.default_rng(list(page.path.stem.encode()))
@@ -90,7 +95,7 @@ def judge_page(page: LabelledPage, model: PairModel, finder: Path, device: str, 
         {kind: result.verdict for kind, result in results.items()},
         {kind: result.score for kind, result in results.items()},
         [_ink_of(word, rgb, written) for word in page.words],
-        [not inside[(box.y0 + box.y1) // 2, (box.x0 + box.x1) // 2] for box in (each.box for each in written.regions)],
+        [_is_outside(region.box, rgb, inside) for region in written.regions],
     )
 
 

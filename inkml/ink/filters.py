@@ -21,10 +21,10 @@ def blur(image: Tensor, sigma: float) -> Tensor:
     taps = [math.exp(-0.5 * (offset / sigma) ** 2) for offset in range(-radius, radius + 1)]
     image, total = pad_edges(image, radius), sum(taps)
     for dim in (-2, -1):
-        size = image.shape[dim] - 2 * radius
-        blurred = image.narrow(dim, 0, size) * (taps[0] / total)
-        for offset, tap in enumerate(taps[1:], 1):
-            blurred.add_(image.narrow(dim, offset, size), alpha=tap / total)
+        first, *shifted = image.unfold(dim, image.shape[dim] - 2 * radius, 1).transpose(dim - 1, -1).unbind(-1)
+        blurred = first * (taps[0] / total)
+        for each, tap in zip(shifted, taps[1:], strict=True):
+            blurred.add_(each, alpha=tap / total)
         image = blurred
     return image
 

@@ -6,15 +6,18 @@ import cv2
 import numpy as np
 import torch
 
+from inkml.ink.filters import dilate
 from inkml.ink.lines import assign_lines
 from inkml.records import Box
 
 # In letter heights.
 WORD_GAP, LINE_GAP, PIECE_WIDTH = 0.6, 0.12, 0.9
-FLATTEST = 0.4
+FLATTEST, SKEW_STRIP = 0.4, 12
+LONE_WIDTH, BOX_GAP = 2.0, 1.3  # with the word gap taken into account
+CROSSING = 3  # pixels
 FEWEST_PIXELS = 24
 MOST_PIECES = 8
-LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.7, 0.86, 0.78, 240  # mean probabilities, and pixels
+LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.75, 0.86, 0.78, 240  # mean probabilities, and pixels
 FAINTEST, FAINTEST_SHARE = 0.2, 0.35  # fainter words are show-through
 MOST_SKEW = 15
 
@@ -34,8 +37,15 @@ class Segment:
 
 def _label(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Labels from 1, and a row of x, y, width, height and area for each."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=8)
-    return labels, stats[1:]
+    count, labels = cv2.connectedComponents(mask.astype(np.uint8), connectivity=8)
+    # OpenCV's own statistics visit the paper too, which takes ten times as long.
+    places = np.flatnonzero(mask.astype(bool))
+    own, (y, x) = labels.ravel()[places].astype(int) - 1, np.divmod(places, mask.shape[1])
+    low, high = np.full((2, count - 1), mask.size), np.zeros((2, count - 1), int)
+    for axis, values in enumerate((x, y)):
+        np.minimum.at(low[axis], own, values)
+        np.maximum.at(high[axis], own, values + 1)
+    return labels, np.vstack([low, high - low, np.bincount(own)]).T
 
 
 def _joined(mask: np.ndarray, rows: float, columns: float) -> np.ndarray:
@@ -54,12 +64,16 @@ def lies_on_its_side(mask: np.ndarray) -> bool:
     return 1.3 * len(across) + 1 < len(along)
 
 
-def skew_of(mask: np.ndarray) -> float:
-    """The slope at which the writing falls most sharply into lines."""
-    y, x = (each[:: 1 + mask.sum() // 20_000] for each in np.nonzero(mask))
+def skew_of(marks: np.ndarray, letter: float) -> float:
+    """The slope at which print and writing fall most sharply into lines.
+
+    It is judged in strips a few words wide: over a whole page, a few words can line up at any slope.
+    """
+    places = np.flatnonzero(marks)
+    y, x = np.divmod(places[:: 1 + len(places) // 8000], marks.shape[1])
+    rows = y + marks.shape[1] + x // round(SKEW_STRIP * letter) * 2 * sum(marks.shape)
     slopes = np.tan(np.radians(np.arange(-MOST_SKEW, MOST_SKEW + 0.1, 0.5)))
-    sharpness = np.array([np.square(np.bincount(((y - s * x + x.max()) / 3).astype(int))).sum() for s in slopes])
-    # A few words can line up at any slope, so level writing gets the benefit of the doubt.
+    sharpness = np.array([np.square(np.bincount(((rows - s * x) / 3).astype(int))).sum() for s in slopes])
     return float(slopes[sharpness.argmax()]) if sharpness.max() > 1.1 * sharpness[len(slopes) // 2] else 0.0
 
 
@@ -101,16 +115,38 @@ def _parted(joined: np.ndarray, mask: np.ndarray, letter: float) -> np.ndarray:
     return joined
 
 
+def _with_spaced_characters_joined(joined: np.ndarray, letter: float) -> np.ndarray:
+    """Characters in a row of boxes, as in a date, are one word. Alone, each would be weak and noisy evidence."""
+    x, y, width, height, _ = _label(joined)[1].T
+    lone = np.flatnonzero((width < LONE_WIDTH * letter) & (height > FLATTEST * letter) & (height < 2 * letter))
+    lone, middle = lone[np.argsort(x[lone])], y + height // 2
+    following = {}
+    for at, own in enumerate(lone):
+        later = lone[at + 1 : np.searchsorted(x[lone], x[own] + width[own] + BOX_GAP * letter)]
+        if len(level := later[np.abs(middle[later] - middle[own]) < 0.4 * letter]):
+            following[own] = level[0]
+    followers = set(following.values())
+    for own, other in following.items():
+        if own in followers or other in following:  # three or more
+            start, end = ((int(x[each] + width[each] // 2), int(middle[each])) for each in (own, other))
+            cv2.line(joined, start, end, 1, max(1, round(letter / 2)))
+    return joined
+
+
 def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tensor) -> list[Segment]:
     """The words among ``[H, W]`` marks, given each pixel's probability of being handwriting."""
-    mask, sure, depth = (each.cpu().numpy() for each in (marks & (probability > 0.5), probability, darkness))
+    writing = marks & (probability > 0.5)
+    # Where a stroke crosses a rule it counts as print, but it still holds its word together.
+    maps = (marks, writing, marks & dilate(writing, CROSSING), probability, darkness)
+    every, mask, linked, sure, depth = arrays = [each.cpu().numpy() for each in maps]
     if mask.sum() < FEWEST_PIXELS:
         return []
     if sideways := lies_on_its_side(mask):
-        mask, sure, depth = (np.ascontiguousarray(each.T) for each in (mask, sure, depth))
+        every, mask, linked, sure, depth = (np.ascontiguousarray(each.T) for each in arrays)
     stats = _label(mask)[1]
     letter = _weighted_median(stats[:, 3], stats[:, 4])
-    blobs, stats = _label(_parted(_joined(mask, LINE_GAP * letter, WORD_GAP * letter), mask, letter))
+    joined = _parted(_joined(mask, LINE_GAP * letter, WORD_GAP * letter) | linked, mask, letter)
+    blobs, stats = _label(_with_spaced_characters_joined(joined, letter))
     faintest = max(FAINTEST, FAINTEST_SHARE * np.quantile(depth[mask], 0.9))
 
     found = []
@@ -125,7 +161,7 @@ def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tens
             box = Box(x + left, y + top, x + left + width, y + top + height)
             pieces = _pieces(own[top : top + height, left : left + width], letter)
             found.append(Segment(box, 0, pieces, chance > (SURE_IF_LONG if own.sum() > LONG_WORD else SURE)))
-    lines = _lines([each.box for each in found], skew_of(mask))
+    lines = _lines([each.box for each in found], skew_of(every, letter))
     found = [replace(each, line=line) for each, line in zip(found, lines, strict=True)]
     return [each.transposed() for each in found] if sideways else found
 

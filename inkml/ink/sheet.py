@@ -11,6 +11,7 @@ from torch.nn import functional
 from inkml.ink.filters import blur, dilate, erode, resize
 from inkml.ink.lines import mask_stroke_width
 from inkml.ink.strokes import luma
+from inkml.ops.devices import upload
 
 THICKEST, THINNEST = 4.0, 1.25  # stroke widths, in pixels, that the finder was trained around
 SMALL_PAGE = 1200
@@ -81,7 +82,7 @@ def _inside_edges(outline: np.ndarray, sharp: np.ndarray) -> np.ndarray:
 def _flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
     height, width = (max(1, side // shrink) for side in rgb.shape[:2])
     small = cv2.resize(rgb[: height * shrink, : width * shrink], (width, height), interpolation=cv2.INTER_AREA)
-    pixels = torch.from_numpy(small).to(device).permute(2, 0, 1).contiguous().float()
+    pixels = upload(torch.from_numpy(small), device).permute(2, 0, 1).contiguous().float()
     paper = paper_of(pixels)
     absorption, sheet = absorption_of(pixels, paper), find_sheet(paper)
     if not sheet.all():

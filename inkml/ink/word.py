@@ -2,14 +2,18 @@
 
 from functools import cached_property
 
+import cv2
 import numpy as np
 import torch
 
 from inkml.ink.filters import resize
+from inkml.ink.pixel_features import PixelSample, pixel_features
 from inkml.ink.strokes import Strokes, find_strokes, luma
+from inkml.ops.devices import upload
 from inkml.records import Box
 
 WIDEST_STROKE = 5.6
+PART_MARGIN = 3
 
 
 class Word:
@@ -17,23 +21,31 @@ class Word:
 
     def __init__(self, rgb: torch.Tensor, allowed: torch.Tensor | None = None) -> None:
         self.rgb, self.allowed = rgb, allowed
+        self._halves: dict[int, Word] = {}
 
     @classmethod
     def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu", allowed: torch.Tensor | None = None) -> "Word":
         """From ``[H, W, 3]``."""
-        return cls(torch.from_numpy(np.array(pixels.transpose(2, 0, 1), order="C")).to(device).float(), allowed)
+        return cls(upload(torch.from_numpy(np.array(pixels.transpose(2, 0, 1), order="C")), device).float(), allowed)
 
     @cached_property
     def strokes(self) -> Strokes:
         strokes = find_strokes(self.rgb)
         return strokes if self.allowed is None else strokes.only(self.allowed)
 
-    def part(self, box: Box, allowed: torch.Tensor) -> "Word":
-        """Some of the strokes, measured against the same paper and at the same scale."""
+    def part(self, chosen: torch.Tensor) -> tuple[Box, "Word"]:
+        """The strokes under an ``[H, W]`` mask and the box around them, with the word's own paper and scale."""
+        x, y, width, height = cv2.boundingRect(chosen.byte().cpu().numpy())
+        box = Box(x, y, x + width, y + height).grown(PART_MARGIN, chosen.shape)
+        allowed = chosen[box.slices]
         part = Word(self.rgb[:, *box.slices], allowed)
         part.strokes = Strokes(*(each[..., *box.slices] for each in vars(self.strokes).values())).only(allowed)
         part.stroke_width = self.stroke_width
-        return part
+        return box, part
+
+    @cached_property
+    def sample(self) -> PixelSample:
+        return pixel_features(self.strokes)
 
     @cached_property
     def ink_pixels(self) -> int:
@@ -43,16 +55,18 @@ class Word:
     def stroke_width(self) -> float:
         return self.strokes.width if self.ink_pixels else 0.0
 
-    @property
+    @cached_property
     def paper_level(self) -> float:
         return float(luma(self.strokes.paper[:, ::4, ::4]).median().clamp(min=1))
 
     def halved(self, times: int) -> "Word":
         if times == 0:
             return self
-        height, width = (max(1, size >> times) for size in self.rgb.shape[1:])
-        allowed = None if self.allowed is None else resize(self.allowed[None].float(), height, width)[0] > 0.3
-        return Word(resize(self.rgb, height, width), allowed)
+        if times not in self._halves:
+            height, width = (max(1, size >> times) for size in self.rgb.shape[1:])
+            allowed = None if self.allowed is None else resize(self.allowed[None].float(), height, width)[0] > 0.3
+            self._halves[times] = Word(resize(self.rgb, height, width), allowed)
+        return self._halves[times]
 
 
 def halvings(stroke_width: torch.Tensor) -> torch.Tensor:

@@ -6,13 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from inkml.ink.pixel_features import FEATURES, SHARP_CHROMA, SHARP_DARKNESS, pixel_features
+from inkml.ink.pixel_features import FEATURES, HUES, SAMPLES, SHARP_CHROMA, SHARP_DARKNESS, with_hues
 from inkml.ink.word import Word, halvings
 from inkml.models.pair_model import Descriptions, PairModel, StackedLinear
 
 HEADS = 4
 HIDDEN_UNITS = 32
-EMBEDDING = 16
+EMBEDDING = 32
+INPUTS = FEATURES + HUES
+PIECE_SAMPLES = 96
 
 
 class InkEncoder(PairModel):
@@ -27,25 +29,28 @@ class InkEncoder(PairModel):
 
     def __init__(self, members: int = 1, hidden: int = HIDDEN_UNITS, embedding: int = EMBEDDING) -> None:
         super().__init__(members, hidden=hidden, embedding=embedding)
-        self.register_buffer("mean", torch.zeros(members, 1, FEATURES))
-        self.register_buffer("whitening", torch.eye(FEATURES).repeat(members, 1, 1))
-        self.first = StackedLinear(members, FEATURES, hidden)
+        self.register_buffer("mean", torch.zeros(members, 1, INPUTS))
+        self.register_buffer("whitening", torch.eye(INPUTS).repeat(members, 1, 1))
+        self.first = StackedLinear(members, INPUTS, hidden)
         self.second = StackedLinear(members, hidden, hidden)
         self.attention = StackedLinear(members, hidden, HEADS)
-        self.project = StackedLinear(members, hidden + FEATURES, embedding)
+        self.project = StackedLinear(members, hidden + INPUTS, embedding)
         self.doubt = StackedLinear(members, hidden + 1, embedding)
         self.variance = StackedLinear(members, embedding, embedding)
         self.link = nn.Parameter(torch.tensor([1.0, 0.0, 0.3]).repeat(members, 1))
 
     @classmethod
     def describe(cls, words: Sequence[Word]) -> Descriptions:
-        features, counts = zip(*(cls._describe_one(word) for word in words), strict=True)
-        return Descriptions(torch.stack(features), torch.tensor(counts, device=features[0].device))
+        features = torch.stack([word.sample.features[:SAMPLES] for word in words])
+        return Descriptions(features, torch.tensor([word.sample.pixels for word in words], device=features.device))
 
-    @staticmethod
-    def _describe_one(word: Word) -> tuple[Tensor, int]:
-        features, count = pixel_features(word.strokes)
-        return features.half(), count
+    @classmethod
+    def describe_pieces(cls, word: Word, pieces: Tensor) -> Descriptions:
+        """The pieces share out the word's own sample."""
+        times = int(halvings(torch.tensor(word.stroke_width)))
+        small = word.halved(times)
+        pieces = pieces[:, :: 1 << times, :: 1 << times][:, : small.rgb.shape[1], : small.rgb.shape[2]]
+        return Descriptions(*small.sample.within(pieces, PIECE_SAMPLES))
 
     @classmethod
     def describe_pairs(cls, words: Sequence[Word], pairs: Tensor) -> tuple[Descriptions, Tensor]:
@@ -56,13 +61,14 @@ class InkEncoder(PairModel):
         return cls.describe([words[code % len(words)].halved(code // len(words)) for code in versions.tolist()]), rows
 
     def embed(self, words: Descriptions) -> Tensor:
-        return self.embed_each(words.features.expand(self.members, -1, -1, -1), words.pixels.expand(self.members, -1))
+        return self.embed_each(words.features[None], words.pixels.expand(self.members, -1))
 
     def embed_each(self, features: Tensor, pixels: Tensor) -> Tensor:
-        """Each member's own words: ``[members, words, samples, FEATURES]`` and ``[members, words]`` pixel counts."""
-        members, words, samples, _ = features.shape
+        """From ``[members or 1, words, samples, FEATURES]``, and ``[members, words]`` pixel counts."""
+        members, (words, samples) = self.members, features.shape[1:3]
         with torch.autocast(features.device.type, enabled=False):  # whitening magnifies rounding
-            white = torch.baddbmm(-self.mean @ self.whitening, features.flatten(1, 2), self.whitening)
+            inputs = with_hues(features).flatten(1, 2).expand(members, -1, -1)
+            white = torch.baddbmm(-self.mean @ self.whitening, inputs, self.whitening)
         hidden = functional.silu(self.second(functional.silu(self.first(white)))).unflatten(1, (words, samples))
         weights = self.attention(hidden).mT.softmax(-1)
         weights = torch.cat([weights, torch.full_like(weights[:, :, :1], 1 / samples)], 2)

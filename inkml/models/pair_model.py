@@ -1,7 +1,7 @@
 """What every pair model offers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from inkml.ink.word import Word
+from inkml.ops.devices import upload
+from inkml.ops.pointsets import block_elements
 
 LN_10 = math.log(10)
 ARCHITECTURES: dict[str, type["PairModel"]] = {}
@@ -20,9 +22,13 @@ class Descriptions(NamedTuple):
     features: Tensor  # [words, ...]
     pixels: Tensor  # [words]
 
+    @classmethod
+    def joined(cls, parts: Iterable["Descriptions"]) -> "Descriptions":
+        return cls(*map(torch.cat, zip(*parts, strict=True)))
+
     def take(self, rows: Tensor, device: torch.device) -> "Descriptions":
-        rows = rows.to(self.features.device)
-        return Descriptions(self.features[rows].to(device).float(), self.pixels[rows].to(device).float())
+        rows = upload(rows, self.features.device)
+        return Descriptions(*(upload(each[rows], device).float() for each in self))
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,11 @@ class PairModel(nn.Module):
         """Descriptions, and the ``[P, 2]`` pairs as rows of them."""
         return cls.describe(words), pairs
 
+    @classmethod
+    def describe_pieces(cls, word: Word, pieces: Tensor) -> Descriptions:
+        """One row for each of the ``[P, H, W]`` masks, which only serves to find where a word's ink may change."""
+        return cls.describe([word.part(piece)[1] for piece in pieces])
+
     def embed(self, words: Descriptions) -> Tensor:
         """``[members, words, E]``."""
         raise NotImplementedError
@@ -82,9 +93,10 @@ class PairModel(nn.Module):
         if not len(pairs):
             return torch.zeros(self.members, 0, device=device)
         used, pairs = pairs.unique(return_inverse=True)
+        step = max(1, block_elements(device) // (2 * words.features[0].numel()))
         with torch.autocast(device.type, enabled=False):
-            embedded = torch.cat([self.embed(words.take(rows, device)) for rows in used.split(16)], 1)
-            chunks = pairs.to(device).split(max(1, 65_536 // self.members))
+            embedded = torch.cat([self.embed(words.take(rows, device)) for rows in used.split(step)], 1)
+            chunks = upload(pairs, device).split(max(1, 65_536 // self.members))
             return torch.cat([self.compare(embedded[:, chunk[:, 0]], embedded[:, chunk[:, 1]]) for chunk in chunks], 1)
 
     def forward(self, words: Descriptions, pairs: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from inkml.settings import SettingsError
 ARCHITECTURE = "writing_finder"
 WIDTHS = (16, 32, 48, 64)
 STRIDE = 2 ** len(WIDTHS)
-STRIP_PIXELS, STRIP_MARGIN = 1 << 20, 6 * STRIDE
+STRIP_PIXELS, STRIP_MARGIN = 1 << 20, 8 * STRIDE
 
 
 def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
@@ -33,6 +33,7 @@ class WritingFinder(nn.Module):
             nn.Sequential(_layer(inputs, outputs, 4, 2), _layer(outputs, outputs))
             for inputs, outputs in pairwise((3, *WIDTHS))
         )
+        self.context = nn.Sequential(_layer(WIDTHS[-1], WIDTHS[-1]), _layer(WIDTHS[-1], WIDTHS[-1]))
         self.narrow = nn.ModuleList(nn.Conv2d(deep, shallow, 1) for shallow, deep in pairwise(WIDTHS))
         self.up = nn.ModuleList(_layer(width, width) for width in WIDTHS[:-1])
         self.head = nn.Conv2d(WIDTHS[0], 4, 1)
@@ -43,6 +44,7 @@ class WritingFinder(nn.Module):
         for down in self.down:
             levels.append(down(levels[-1]))
         x = levels.pop()
+        x = x + self.context(x)
         for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
             x = up(levels.pop() + functional.interpolate(narrow(x), scale_factor=2))
         return functional.pixel_shuffle(self.head(x), 2)[:, 0]

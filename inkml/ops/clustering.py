@@ -266,7 +266,7 @@ def p2p_of_sets(sets: PointSets, labels: Tensor, clusters: int | None = 2) -> Te
         (rows, own, is_own), (columns, others, is_other) = sides
         of_rows, of_columns = (torch.full_like(each[..., 0], FAR) for each in (own, others))
         left, right = left_factor(own, is_own), right_factor(others, is_other)
-        for some, run in block_slices(*left.shape[:2], right.shape[1], left.device):
+        for some, run in block_slices(len(left), left.shape[1], right.shape[1], left.device):
             block = left[some, run] @ right[some].mT
             of_rows[some, run] = block.amin(2)
             torch.minimum(of_columns[some], block.amin(1), out=of_columns[some])

@@ -161,7 +161,7 @@ def _tighten(score: np.ndarray, minima: np.ndarray, k: int, high: np.float32) ->
 
 
 @kernel
-def _count(values: np.ndarray, limit: np.float32) -> int:
+def _count(values: np.ndarray, limit: np.float32) -> np.int64:
     count = np.int32(0)
     for j in range(len(values)):
         count = np.int32(count + np.int32(values[j] <= limit))
@@ -171,10 +171,10 @@ def _count(values: np.ndarray, limit: np.float32) -> int:
 @kernel
 def _list_within(
     score: np.ndarray, minima: np.ndarray, limit: np.float32, groups: np.ndarray, found: np.ndarray
-) -> int:
+) -> np.int64:
     """List the scores up to ``limit`` in ``found``. Each is written and only hits advance: no branch."""
     if not _count(minima, limit):
-        return 0
+        return np.int64(0)
     listed = hits = np.uint64(0)
     for group in range(len(minima)):
         groups[listed] = group
@@ -217,8 +217,8 @@ def _merge(
         return
     for at in range(total):
         rank, key = 0, merged[at]
-        for other in range(total):
-            rank += merged[other] < key
+        for rival in range(total):
+            rank += merged[rival] < key
         if rank < k:
             squared[rank], keys[rank] = exact[at], key
 

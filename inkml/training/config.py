@@ -27,13 +27,13 @@ class EncoderRecipe(Group):
     members: PositiveInt = 4
     hidden: PositiveInt = ink_encoder.HIDDEN_UNITS
     embedding: int = Field(default=ink_encoder.EMBEDDING, gt=0, multiple_of=ink_encoder.HEADS)
-    steps: NonNegativeInt = 2000
+    steps: NonNegativeInt = 1200
     learning_rate: PositiveFloat = 0.01
     weight_decay: NonNegativeFloat = 0.02
-    documents_per_step: PositiveInt = 6
-    pixels_per_word: int = Field(default=96, gt=0, le=512)
-    views: PositiveInt = 14
-    made_up_weight: NonNegativeFloat = 2.0
+    documents_per_step: PositiveInt = 12
+    pixels_per_word: int = Field(default=64, gt=0, le=512)
+    views: PositiveInt = 21
+    made_up_weight: NonNegativeFloat = 3.0
     cross_document_weight: NonNegativeFloat = 0.2
 
 
@@ -51,7 +51,7 @@ Recipe = Annotated[EncoderRecipe | PaperMLPRecipe | GoraiRecipe | CustomRecipe, 
 
 
 class FinderRecipe(Group):
-    steps: PositiveInt = 5000
+    steps: PositiveInt = 16000
     precision: Precision = "bf16-mixed"
     tiles_per_step: PositiveInt = 12
     learning_rate: PositiveFloat = 0.006

@@ -9,6 +9,7 @@ from torch import Tensor
 from inkml.data.word_set import WordSet
 from inkml.ink.pixel_features import SAMPLES
 from inkml.models.pair_model import Descriptions
+from inkml.ops.devices import upload
 from inkml.training import made_up_pens
 from inkml.training.config import EncoderRecipe
 
@@ -23,7 +24,7 @@ class Batch(NamedTuple):
     features: Tensor  # [M, B * words, samples, FEATURES]
     pixels: Tensor  # [M, B * words]
     within: Tensor  # [M, B, REAL, REAL]: UNKNOWN, SAME or DIFFERENT
-    across: Tensor  # [M, B * REAL, B * REAL]: the same, between groups
+    across: Tensor | None  # [M, B * REAL, B * REAL]: the same, between groups, if any is known
 
 
 class Batches:
@@ -73,8 +74,10 @@ class Batches:
             for view, at, own in zip(views.tolist(), starts, rows, strict=True)
         ]
         features, pixels = (torch.stack(each) for each in zip(*parts, strict=True))
-        change = made_up_pens.shared_change((members, 1, 1), generator).repeat(1, size, REAL + MADE_UP, 1).to(device)
-        new_pen = made_up_pens.pen_change((members, size, MADE_UP), generator).to(device)
+        change = upload(made_up_pens.shared_change((members, 1, 1), generator), device).repeat(
+            1, size, REAL + MADE_UP, 1
+        )
+        new_pen = upload(made_up_pens.pen_change((members, size, MADE_UP), generator), device)
         new_pen[..., :4] *= made_up_pens.colourfulness(features[:, :, REAL:])
         change[:, :, REAL:] += new_pen
         made_up_pens.apply_change(features, change)
@@ -85,4 +88,9 @@ class Batches:
         comparable = usable[..., None] & usable[:, None] & (paper[..., None] == paper[:, None])
         comparable &= (group[:, None] != group) & (views == 0)[:, None, None] & self.pens_are_global
         across = (SAME + (pen[..., None] != pen[:, None])) * comparable
-        return Batch(features.flatten(1, 2), pixels.flatten(1), within.to(device), across.to(device))
+        return Batch(
+            features.flatten(1, 2),
+            pixels.flatten(1),
+            upload(within, device),
+            upload(across, device) if across.any() else None,
+        )

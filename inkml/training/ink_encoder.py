@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
-from torch.nn import functional
 
 from inkml.data.descriptions import describe_pairs, describe_view
 from inkml.data.splits import Fold
+from inkml.ink.pixel_features import with_hues
 from inkml.models.ink_encoder import InkEncoder, mean_colour
 from inkml.models.pair_model import Calibration, Descriptions, PairModel, initialise
 from inkml.models.weights import load_model, save_model
@@ -18,6 +18,7 @@ from inkml.training.encoder_batches import DIFFERENT, MADE_UP, REAL, SAME, Batch
 from inkml.training.loop import Job, PairTraining, in_parallel, one_cycle, train
 
 CALIBRATION_PULL = 0.02
+HOPELESS = 0.03  # some labels are wrong and some pens look alike, so no pair may cost more than -log of this
 
 
 class EncoderTraining(PairTraining):
@@ -50,7 +51,7 @@ class EncoderTraining(PairTraining):
         different = _mean_loss(within, batch.within == DIFFERENT)
         different = different + weight * _mean_loss(made_up, batch.within[:, :, :MADE_UP] == SAME)
         total = different / (1 + weight) + _mean_loss(-within, batch.within == SAME)
-        if batch.across.any():
+        if batch.across is not None:
             across = self._all_against(real.flatten(1, 2), real.flatten(1, 2))
             apart = _mean_loss(across, batch.across == DIFFERENT) + _mean_loss(-across, batch.across == SAME)
             total = total + self.recipe.cross_document_weight * apart
@@ -66,14 +67,15 @@ class EncoderTraining(PairTraining):
 
 def _mean_loss(logits: Tensor, chosen: Tensor) -> Tensor:
     """Each member's cross-entropy over the chosen pairs, whose logits ought to be positive."""
-    return (functional.softplus(-logits) * chosen).flatten(1).sum(1) / chosen.flatten(1).sum(1).clamp(min=1)
+    losses = -(HOPELESS + (1 - HOPELESS) * logits.float().sigmoid()).log()
+    return (losses * chosen).flatten(1).sum(1) / chosen.flatten(1).sum(1).clamp(min=1)
 
 
 def _new_model(recipe: EncoderRecipe, batches: Batches, seed: int) -> InkEncoder:
     model = InkEncoder(recipe.members, recipe.hidden, recipe.embedding)
     initialise(model, seed)
     for member in range(model.members):
-        pixels = batches.views[0].features[batches.words_of(member), :64].flatten(0, 1).double()
+        pixels = with_hues(batches.views[0].features[batches.words_of(member), :64].flatten(0, 1).double())
         spread = pixels.std(0).clamp(min=1e-4)
         variances, axes = torch.linalg.eigh((pixels / spread).T.cov())
         model.mean[member], model.whitening[member] = pixels.mean(0), axes / (variances + 0.01).sqrt() / spread[:, None]
@@ -92,7 +94,7 @@ def _calibrate(model: PairModel, job: Job, rows: np.ndarray, left_out: list[set[
     labels = np.broadcast_to(different, logits.shape)[unseen]
     if len(set(labels)) < 2:
         return Calibration()
-    slope, offset = fit_line(logits[unseen], labels, CALIBRATION_PULL)
+    slope, offset = fit_line(logits[unseen], labels, CALIBRATION_PULL, HOPELESS)
     used, first = np.unique(pairs[rows].numpy(), return_index=True)
     described, pen = words.take(torch.from_numpy(used), torch.device("cpu")), pens.flatten()[first]
     colours = mean_colour(described).numpy()

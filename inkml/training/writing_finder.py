@@ -15,6 +15,7 @@ from inkml import __version__
 from inkml.data.finder_tiles import Tiles
 from inkml.data.labelled_pages import LabelledPage
 from inkml.models.writing_finder import WritingFinder, save_finder
+from inkml.ops.devices import upload
 from inkml.training.config import FinderRecipe, TrainConfig
 from inkml.training.loop import one_cycle, run_lightning
 
@@ -29,7 +30,7 @@ class FinderTraining(pl.LightningModule):
 
     def training_step(self, batch: Any) -> Tensor:
         rng = np.random.default_rng([self.seed, self.global_step, self.global_rank])
-        tiles, labels = (each.to(self.device) for each in self.tiles.draw(self.recipe.tiles_per_step, rng))
+        tiles, labels = (upload(each, self.device) for each in self.tiles.draw(self.recipe.tiles_per_step, rng))
         # Only marks are ever asked about, so bare paper counts for little.
         weights = ((tiles.mean(1) - 0.08) * 4).clamp(0.01, 1) * ((labels - 0.5).abs() > 0.4)
         losses = functional.binary_cross_entropy_with_logits(
