@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from pebble import ProcessExpired, ProcessPool
+from pebble import CONSTS, ProcessExpired, ProcessPool
 
 from inkml.archive import worker
 from inkml.archive.jobs import Job, Options, Scored, failed
@@ -34,6 +34,9 @@ class LocalPool:
     def __init__(self, options: Options, workers: int, cores: int | None = None) -> None:
         self.options, self.workers = options, workers
         keep_freed_memory()
+        # Threads that spin while they wait make a page many times slower on a machine that is doing anything else.
+        os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+        CONSTS.sleep_unit = 0.02  # the pool takes several of these to stop
         threads = max(1, (cores or usable_cores()) // workers)
         context = multiprocessing.get_context("spawn")
         self.pool = ProcessPool(workers, initializer=worker.start, initargs=(options, threads), context=context)

@@ -17,7 +17,6 @@ from inkml.archive.results import read_records
 from inkml.archive.store import Store
 from inkml.io.documents import Document
 from inkml.io.tables import RegionTable, regions_for
-from inkml.report.index import write_index
 
 
 def jobs_for(documents: Iterable[Document], regions: RegionTable | None, options: Options) -> Iterator[Job]:
@@ -65,6 +64,8 @@ def scan_archive(
 
 
 def refresh_index(store: Store) -> None:
+    from inkml.report.index import write_index
+
     index = store.folder / "index.html"
     if not (store.index_is_current and index.exists()):
         write_index(read_records(store.results), index)
