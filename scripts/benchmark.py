@@ -15,7 +15,6 @@ from typing import Any
 
 from benchmarks import archive, pages, points, training
 from benchmarks.contest import Bench, measure
-
 from inkml.ops.devices import resolve_device
 
 GROUPS = {

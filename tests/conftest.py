@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,19 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="torch device for the tests that take one")
+
+
+def pytest_collection_modifyitems(config, items):
+    """On a GPU, only the tests that would use it run."""
+    if config.getoption("--device") != "cpu":
+        others = [item for item in items if "device" not in getattr(item, "fixturenames", ())]
+        config.hook.pytest_deselected(items=others)
+        items[:] = [item for item in items if item not in others]
+
+
+def pytest_report_header():
+    absent = [name for name in ("hydra", "faiss", "ray") if find_spec(name) is None]
+    return f"not installed, so their tests are skipped: {', '.join(absent)}" if absent else None
 
 
 @pytest.fixture(scope="session")

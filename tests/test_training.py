@@ -186,3 +186,11 @@ def test_a_mislabelled_page_does_not_flatten_the_calibration():
     logits[1:60:2] = -9
     assert fit_line(logits, different)[0] < 0.7
     assert fit_line(logits, different, hopeless=0.03)[0] == pytest.approx(1, abs=0.3)
+
+
+def test_the_papers_mlp_trains_alike_on_every_device(simulated_words, tmp_path, device):
+    (here,), (there,) = (
+        fit(simulated_words, tmp_path / str(number), "paper_mlp", **{"device.kind": kind})
+        for number, kind in enumerate(("cpu", str(device)))
+    )
+    torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-2, atol=1e-3)

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from inkml import ops
+from inkml.data.simulated import simulated_note
 
 
 def one_by_one(points, starts, stops, k, reduce):
@@ -90,3 +91,11 @@ def test_the_path_for_gpus_gives_the_same_scores_and_hardly_waits(monkeypatch):
         found = ops.window_scores(points, starts, starts + 60 + starts % 30, backend="torch")
     torch.testing.assert_close(found, expected)
     assert 0 < waits.count < 15
+
+
+@pytest.mark.parametrize("stride", [1, 150])
+def test_simulated_ink_scores_as_each_window_would_alone(inks, stride, device, dtype):
+    cube, labels = simulated_note(inks[1], 0, 0)
+    points = torch.from_numpy(cube.transpose(1, 0, 2)[labels.T > 0]).to(device, dtype)
+    starts = stride * np.arange(8)
+    assert_same(torch.nn.functional.normalize(points, dim=1), starts, starts + 140, rtol=1e-4)
