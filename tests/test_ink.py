@@ -92,3 +92,10 @@ def test_lines_follow_a_slope_and_take_in_dots():
     ]
     assert assign_lines([*boxes, Box(10, 110, 14, 114)]) == [1] * 12 + [0] * 12 + [1]
     assert lines_of_boxes([Box(box.y0, box.x0, box.y1, box.x1) for box in boxes]) == [1] * 12 + [0] * 12
+
+
+@pytest.mark.parametrize("size", [(5, 7), (20, 28), (19, 50)])
+def test_enlarging_is_bilinear(size, device):
+    image = torch.from_numpy(np.random.default_rng(0).random((3, 5, 7), np.float32)).to(device)
+    expected = torch.nn.functional.interpolate(image[None], size, mode="bilinear")[0]
+    torch.testing.assert_close(filters.resize(image, *size), expected)

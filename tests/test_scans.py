@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -42,9 +43,17 @@ def test_added_words_get_their_own_ink(altered, inks, given, device):
     assert (result.ink_map[:, :300] == -1).all()  # the printed labels
 
 
-@pytest.mark.parametrize("change", ["jpeg85", "dpi200", "dpi600", "turned", "warmer"])
+@pytest.mark.parametrize("change", ["jpeg85", "dpi200", "dpi600", "warmer"])
 def test_another_capture_gives_the_same_verdict(altered, change):
     assert inkml.scan(degrade.DEGRADATIONS[change](altered[0])).verdict == "mixed_line"
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_every_word_is_found_whichever_way_up_the_page_lies(altered, inks, turns):
+    scan, words = altered
+    result = inkml.scan(np.rot90(scan, turns))
+    upright = replace(result, ink_map=np.rot90(result.ink_map, -turns))
+    assert [ink_at(upright, word.box) for word in words] == [word.phrase.ink == inks[3] for word in words]
 
 
 def test_a_skewed_page_keeps_its_lines(altered):

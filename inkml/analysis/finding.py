@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from operator import itemgetter
 
 import cv2
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from inkml.ink import capture
 from inkml.ink.filters import dilate, resize
-from inkml.ink.segments import FEWEST_PIXELS, SURE, Segment, segment
+from inkml.ink.segments import FEWEST_PIXELS, SURE, Segment, lies_on_its_side, segment
 from inkml.ink.sheet import flatten, marks_of
 from inkml.ink.strokes import luma
 from inkml.ink.word import Word
@@ -24,6 +25,7 @@ MARGIN = 3  # of paper around a word, in the finder's pixels
 LOWEST_CHARACTER = 0.55  # of the usual word's spread across its line
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
 CUBE_LIKELY = 0.15
+UPRIGHT_HESITATION = 0.11  # past this, the page may be upside down
 # Natural-log LRs. A stroke often starts pale, so a change within one needs more than a change across a gap.
 WORTH_A_LOOK, CHANGE_OF_INK, WITHIN_A_STROKE = 0.0, 1.5, 3.0
 
@@ -32,7 +34,20 @@ def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) 
     """The words of ``[H, W, 3]``, in the frame of the page shrunk by the returned factor."""
     flat = flatten(rgb, device)
     darkness = torch.maximum(luma(flat.absorption), 0.7 * flat.absorption.amax(0))  # red and yellow are bright
-    return segment(marks_of(darkness), finder.probability(flat.absorption) * flat.plain, darkness), flat.shrink
+    marks = marks_of(darkness)
+
+    def seen_after(turns: int) -> tuple[float, Tensor]:
+        probability = finder.probability(flat.absorption.rot90(turns, (1, 2))).rot90(-turns) * flat.plain
+        on_marks = probability * marks
+        return float((on_marks * (1 - on_marks)).sum() / on_marks.sum().clamp(min=FEWEST_PIXELS)), probability
+
+    # The finder knows upright writing best, and hesitates least when the page is the right way up.
+    hesitation, probability = seen_after(0)
+    if sideways := lies_on_its_side((marks & (probability > 0.5)).cpu().numpy()):
+        probability = min(seen_after(1), seen_after(-1), key=itemgetter(0))[1]
+    elif hesitation > UPRIGHT_HESITATION:
+        probability = min((hesitation, probability), seen_after(2), key=itemgetter(0))[1]
+    return segment(marks, probability, darkness, sideways), flat.shrink
 
 
 def enlarged(found: Segment, shrink: int, shape: tuple[int, ...]) -> tuple[Box, np.ndarray]:

@@ -70,5 +70,12 @@ def box_mean(image: Tensor, radius: int) -> Tensor:
 
 def resize(image: Tensor, height: int, width: int) -> Tensor:
     """Bilinear resampling of ``[C, H, W]``, averaging when it shrinks."""
-    shrinks = height < image.shape[1] or width < image.shape[2]
-    return functional.interpolate(image[None], (height, width), mode="bilinear", antialias=shrinks)[0]
+    rows = image.shape[1]
+    if height < rows or width < image.shape[2]:
+        return functional.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
+    # Blending whole rows is several times faster than interpolating each pixel.
+    wide = functional.interpolate(image, width, mode="linear")
+    place = ((torch.arange(height, device=image.device) + 0.5) * (rows / height) - 0.5).clamp_(0, rows - 1)
+    above = place.long()
+    below = wide.index_select(1, (above + 1).clamp_(max=rows - 1))
+    return wide.index_select(1, above).lerp_(below, (place - above).to(image.dtype)[:, None])

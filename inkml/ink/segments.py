@@ -6,7 +6,6 @@ import cv2
 import numpy as np
 import torch
 
-from inkml.ink.filters import dilate
 from inkml.ink.lines import assign_lines
 from inkml.records import Box
 
@@ -16,7 +15,7 @@ FLATTEST, SKEW_STRIP = 0.4, 12
 LONE_WIDTH, BOX_GAP = 2.0, 1.3  # with the word gap taken into account
 CROSSING = 3  # pixels
 FEWEST_PIXELS = 24
-MOST_PIECES = 8
+MOST_PIECES = 10
 LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.75, 0.86, 0.78, 240  # mean probabilities, and pixels
 FAINTEST, FAINTEST_SHARE = 0.2, 0.35  # fainter words are show-through
 MOST_SKEW = 15
@@ -58,6 +57,8 @@ def _weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
 
 def lies_on_its_side(mask: np.ndarray) -> bool:
     """Letters follow each other closely along a line, and hardly at all across it."""
+    if mask.sum() < FEWEST_PIXELS:
+        return False
     stats = _label(mask)[1]
     reach = 0.7 * _weighted_median(stats[:, 2:4].min(1), stats[:, 4])
     along, across = (_label(_joined(mask, *size))[1] for size in ((0, reach), (reach, 0)))
@@ -77,6 +78,17 @@ def skew_of(marks: np.ndarray, letter: float) -> float:
     return float(slopes[sharpness.argmax()]) if sharpness.max() > 1.1 * sharpness[len(slopes) // 2] else 0.0
 
 
+def _coarser(piece: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """New numbers for the pieces of pixels at ``x``. Additions stand at the ends or beyond a gap: those cuts stay."""
+    starts, ends = np.full(piece.max(), x.max()), np.zeros(piece.max(), int)
+    np.minimum.at(starts, piece - 1, x)
+    np.maximum.at(ends, piece - 1, x)
+    gaps = (starts[1:] - ends[:-1]).astype(float)
+    gaps[[0, 1, -2, -1]] = np.inf
+    kept = np.isin(np.arange(len(gaps)), np.argsort(-gaps, kind="stable")[: MOST_PIECES - 1])
+    return np.concatenate([[0, 1], 1 + kept.cumsum()])
+
+
 def _pieces(strokes: np.ndarray, letter: float) -> np.ndarray:
     labels, stats = _label(strokes)
     y, x = np.nonzero(labels)
@@ -90,9 +102,8 @@ def _pieces(strokes: np.ndarray, letter: float) -> np.ndarray:
         if min(held, left) >= max(FEWEST_PIXELS, 1.3 * letter):
             number, held = number + 1, 0
         piece_of[at], held, left = number, held + sizes[at], left - sizes[at]
-    if number > MOST_PIECES:  # additions stand at the ends, so only the middle is made coarser
-        steps = np.interp(np.arange(number + 1), [0, 3, number - 2, number], [0, 3, MOST_PIECES - 2, MOST_PIECES])
-        piece_of = np.rint(steps).astype(int)[piece_of]
+    if number > MOST_PIECES:
+        piece_of = _coarser(piece_of[atom], x)[piece_of]
     pieces = np.zeros(strokes.shape, np.uint8)
     pieces[y, x] = piece_of[atom]
     return pieces
@@ -133,18 +144,18 @@ def _with_spaced_characters_joined(joined: np.ndarray, letter: float) -> np.ndar
     return joined
 
 
-def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tensor) -> list[Segment]:
+def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tensor, sideways: bool) -> list[Segment]:
     """The words among ``[H, W]`` marks, given each pixel's probability of being handwriting."""
-    writing = marks & (probability > 0.5)
-    # Where a stroke crosses a rule it counts as print, but it still holds its word together.
-    maps = (marks, writing, marks & dilate(writing, CROSSING), probability, darkness)
-    every, mask, linked, sure, depth = arrays = [each.cpu().numpy() for each in maps]
+    maps = (marks, marks & (probability > 0.5), probability, darkness)
+    every, mask, sure, depth = arrays = [each.cpu().numpy() for each in maps]
     if mask.sum() < FEWEST_PIXELS:
         return []
-    if sideways := lies_on_its_side(mask):
-        every, mask, linked, sure, depth = (np.ascontiguousarray(each.T) for each in arrays)
+    if sideways:
+        every, mask, sure, depth = (np.ascontiguousarray(each.T) for each in arrays)
     stats = _label(mask)[1]
     letter = _weighted_median(stats[:, 3], stats[:, 4])
+    # Where a stroke crosses a rule it counts as print, but it still holds its word together.
+    linked = every & _joined(mask, 2 * CROSSING, 0)
     joined = _parted(_joined(mask, LINE_GAP * letter, WORD_GAP * letter) | linked, mask, letter)
     blobs, stats = _label(_with_spaced_characters_joined(joined, letter))
     faintest = max(FAINTEST, FAINTEST_SHARE * np.quantile(depth[mask], 0.9))
