@@ -23,6 +23,7 @@ from inkml.records import Box
 
 MARGIN = 3  # of paper around a word, in the finder's pixels
 LOWEST_CHARACTER = 0.55  # of the usual word's spread across its line
+DARK = 0.4
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
 CUBE_LIKELY = 0.15
 UPRIGHT_HESITATION = 0.11  # past this, the page may be upside down
@@ -99,10 +100,16 @@ def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[
 
 
 def can_found_an_ink(words: list[FoundWord]) -> np.ndarray:
-    """Which words are surely handwriting, and at least a character high. Dashes and tails are paler than their ink."""
+    """Which words are surely handwriting, at least a character high, and not a scrap buried in print.
+
+    Dashes and tails are paler than their ink, and print tints what runs through it.
+    """
     spreads = np.array([each.pieces.nonzero().float().std(0).tolist() for each in words])
     across = spreads[:, spreads.sum(0).argmin()]
-    return np.array([each.sure for each in words]) & (across >= LOWEST_CHARACTER * np.median(across))
+    ink = np.array([each.word.ink_pixels for each in words])
+    foreign = torch.stack([((each.word.strokes.darkness > DARK) & (each.pieces == 0)).sum() for each in words])
+    buried = (foreign.cpu().numpy() > ink) & (ink < 0.5 * np.median(ink))
+    return np.array([each.sure for each in words]) & ~buried & (across >= LOWEST_CHARACTER * np.median(across))
 
 
 def handwriting_mask(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:

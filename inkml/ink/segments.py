@@ -16,7 +16,7 @@ LONE_WIDTH, BOX_GAP = 2.0, 1.3  # with the word gap taken into account
 CROSSING = 3  # pixels
 FEWEST_PIXELS = 24
 MOST_PIECES = 10
-LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.75, 0.86, 0.78, 240  # mean probabilities, and pixels
+LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.7, 0.86, 0.78, 240  # mean probabilities, and pixels
 FAINTEST, FAINTEST_SHARE = 0.2, 0.35  # fainter words are show-through
 MOST_SKEW = 15
 

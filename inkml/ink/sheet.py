@@ -29,13 +29,13 @@ class FlatPage:
 
 def paper_of(rgb: Tensor) -> Tensor:
     """The paper at a quarter of the size: a closing, which removes strokes and keeps the sheet's edges."""
-    cells = functional.avg_pool2d(dilate(rgb, 1), 4, ceil_mode=True)
+    cells = functional.avg_pool2d(dilate(rgb, 1).float(), 4, ceil_mode=True)
     return blur(erode(dilate(cells, 2), 2), 0.7)
 
 
 def absorption_of(rgb: Tensor, paper: Tensor | None = None) -> Tensor:
     paper = paper_of(rgb) if paper is None else paper
-    return (1 - rgb / resize(paper, *rgb.shape[1:]).clamp_(min=8)).clamp_(min=-0.2)
+    return resize(paper, *rgb.shape[1:]).clamp_(min=8).reciprocal_().mul_(rgb).neg_().add_(1).clamp_(min=-0.2)
 
 
 def marks_of(darkness: Tensor, floor: float = 0.15) -> Tensor:
@@ -82,7 +82,7 @@ def _inside_edges(outline: np.ndarray, sharp: np.ndarray) -> np.ndarray:
 def _flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
     height, width = (max(1, side // shrink) for side in rgb.shape[:2])
     small = cv2.resize(rgb[: height * shrink, : width * shrink], (width, height), interpolation=cv2.INTER_AREA)
-    pixels = upload(torch.from_numpy(small), device).permute(2, 0, 1).contiguous().float()
+    pixels = upload(torch.from_numpy(small), device).permute(2, 0, 1).contiguous()
     paper = paper_of(pixels)
     absorption, sheet = absorption_of(pixels, paper), find_sheet(paper)
     if not sheet.all():

@@ -40,7 +40,7 @@ class Strokes:
 
 def luma(rgb: Tensor) -> Tensor:
     """``[3, ...]`` to ``[...]``."""
-    return rgb[0] * LUMA[0] + rgb[1] * LUMA[1] + rgb[2] * LUMA[2]
+    return (rgb[0] * LUMA[0]).add_(rgb[1], alpha=LUMA[1]).add_(rgb[2], alpha=LUMA[2])
 
 
 def find_strokes(crop: Tensor) -> Strokes:

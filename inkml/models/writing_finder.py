@@ -46,7 +46,7 @@ class WritingFinder(nn.Module):
         x = levels.pop()
         x = x + self.context(x)
         for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
-            x = up(levels.pop() + functional.interpolate(narrow(x), scale_factor=2))
+            x = up(functional.interpolate(narrow(x), scale_factor=2).add_(levels.pop()))
         return functional.pixel_shuffle(self.head(x), 2)[:, 0]
 
     @torch.no_grad()
@@ -54,13 +54,15 @@ class WritingFinder(nn.Module):
         """``[H, W]`` for a ``[3, H, W]`` page of any size, in strips of bounded memory."""
         height, width = absorption.shape[1:]
         # Training tiles were resampled and never brighter than their paper; crisp print would be new to the network.
-        absorption = blur(absorption.clamp(min=0), 0.5) + 0.02
-        padded = functional.pad(absorption, (0, -width % STRIDE, 0, -height % STRIDE))
+        size = (1, 3, height + -height % STRIDE, width + -width % STRIDE)
+        padded = torch.empty(size, device=absorption.device, memory_format=torch.channels_last).zero_()
+        for source, target in zip(absorption, padded[0], strict=True):
+            target[:height, :width] = blur(source.clamp(min=0), 0.5).add_(0.02)
         rows, strips = STRIDE * max(16, STRIP_PIXELS // (STRIDE * width)), []
         for top in range(0, height, rows):
             above = min(top, STRIP_MARGIN)
-            strips.append(self(padded[None, :, top - above : top + rows + STRIP_MARGIN])[0, above : above + rows])
-        return torch.cat(strips)[:height, :width].sigmoid()
+            strips.append(self(padded[:, :, top - above : top + rows + STRIP_MARGIN])[0, above : above + rows])
+        return torch.cat(strips)[:height, :width].sigmoid_()
 
     def fused(self) -> "WritingFinder":
         """Fold each batch norm into its convolution, for inference only."""

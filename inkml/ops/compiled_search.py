@@ -14,7 +14,7 @@ from torch import Tensor
 
 from inkml.ops.distances import FAR, INDEX_BITS, INDEX_MASK
 
-TILE, QUERIES = 1024, 128  # columns and rows that stay in cache together
+TILE, QUERIES = 960, 128  # columns and rows that stay in cache together
 NEVER = np.float32(1e30)
 EPSILON = float(np.finfo(np.float32).eps)
 kernel = njit(nogil=True, fastmath=True, error_model="numpy")
@@ -51,7 +51,7 @@ def _search_set(
     k, dimensions = squared.shape[1], points.shape[1]
     tiles, scale = _tiles(points, present)
     width, rounding = tiles.shape[2], 3 * (dimensions + 8) * EPSILON
-    queries, scores = np.zeros((QUERIES, tiles.shape[1]), np.float32), np.empty((4, width), np.float32)
+    queries, scores = np.zeros((QUERIES, tiles.shape[1]), np.float32), _aligned_zeros(4 * width).reshape(4, width)
     keys, norms = np.empty((QUERIES, k), np.int64), np.empty(QUERIES)
     minima = np.empty(min(width, 64 * (1 + k // 28)), np.float32)
     groups, found = np.empty(len(minima) + 1, np.uint32), np.empty(width + 1, np.uint32)
@@ -85,6 +85,14 @@ def _search_set(
 
 
 @kernel
+def _aligned_zeros(size: int) -> np.ndarray:
+    """Float32 that starts on a cache line, so that no vector straddles two."""
+    spare = np.zeros(size + 16, np.float32)
+    first = (64 - np.int64(spare.ctypes.data) % 64) // 4
+    return spare[first : first + size]
+
+
+@kernel
 def _tiles(points: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, float]:
     """``[tiles, D + 1 padded, width]`` coordinates and squared norm, scaled into float32's range; and the scale."""
     count, dimensions = (len(present) + TILE - 1) // TILE, points.shape[1]
@@ -93,7 +101,8 @@ def _tiles(points: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, float]:
     for point in present:
         for d in range(dimensions):
             total += abs(points[np.uint64(point), d])
-    tiles, scale = np.zeros((count, dimensions // 4 * 4 + 4, width), np.float32), 1 / total
+    rows, scale = dimensions // 4 * 4 + 4, 1 / total
+    tiles = _aligned_zeros(count * rows * width).reshape(count, rows, width)
     tiles[:, dimensions] = NEVER
     for first in range(0, len(present), 16):  # a cache line of each row at a time
         some, tile, left = present[first : first + 16], tiles[first // width], first % width

@@ -140,23 +140,29 @@ def _nearest(squared: Tensor, own: Tensor, k: int) -> tuple[Tensor, Tensor]:
     return squared.gather(-1, indices), indices
 
 
+def _squared_gaps(points: Tensor, rows: Tensor, origins: Tensor) -> Tensor:
+    gaps = points.index_select(0, rows.flatten()).unflatten(0, rows.shape).sub_(origins).square_()
+    return gaps @ torch.ones_like(points[0])
+
+
 def _search_large(points: Tensor, k: int, backend: Backend) -> tuple[Tensor, Tensor]:
     """Rank an index's shortlists exactly, widening those that may have missed a neighbour or cut through a tie."""
-    index = shortlists.faiss_index(points) if backend == "faiss" else shortlists.tree_index(points)
+    index, pending = shortlists.faiss_index(points) if backend == "faiss" else shortlists.tree_index(points)
     squared = points.new_empty(len(points), k)
     indices = torch.empty_like(squared, dtype=torch.int64)
-    pending = torch.arange(len(points), device=points.device)
     budget = 64 * block_elements(torch.device("cpu"))
-    width = k + 4
+    width = k + 3
     while len(pending) and width <= min(len(points), shortlists.MAX_WIDTH):
         unproven = []
-        for rows in pending.split(max(1, budget // (width * points.shape[1]))):
+        for rows in pending.split(max(1, min(4096, budget // (width * points.shape[1])))):
             candidates, bound = index(rows, width)
-            exact = points[candidates].sub_(points[rows, None]).square_().sum(-1)
-            exact.masked_fill_(candidates == rows[:, None], FAR)
-            order = rank_keys(exact, candidates).argsort()[:, :k]
-            squared[rows], indices[rows] = exact.gather(1, order), candidates.gather(1, order)
-            unproven.append(rows[squared[rows, -1] * (1 + 1e-8) >= bound])
+            own = points[rows, None]
+            keys = rank_keys(
+                _squared_gaps(points, candidates, own).masked_fill_(candidates == rows[:, None], FAR), candidates
+            )
+            indices[rows] = nearest = smallest(keys, k) & INDEX_MASK
+            squared[rows] = exact = _squared_gaps(points, nearest, own)  # keys keep only nine digits
+            unproven.append(rows[exact[:, -1] * (1 + 1e-8) >= bound])
         pending, width = torch.cat(unproven), width * 4
     if len(pending):
         left, right = distance_factors(points)

@@ -14,7 +14,8 @@ class Shortlist(NamedTuple):
     bound: Tensor  # [M]: no point left off the list has a smaller squared distance
 
 
-Index = Callable[[Tensor, int], Shortlist]
+#: A search for some rows and a width; and all the rows, in the order in which they are best asked for.
+Index = tuple[Callable[[Tensor, int], Shortlist], Tensor]
 
 
 def faiss_index(points: Tensor) -> Index:
@@ -39,18 +40,18 @@ def faiss_index(points: Tensor) -> Index:
         error = rounding * (2 * points[rows].square().sum(1) + last)
         return Shortlist(torch.from_numpy(indices).to(points.device), last - error)
 
-    return search
+    return search, torch.arange(len(points), device=points.device)
 
 
 def tree_index(points: Tensor) -> Index:
     """A k-d tree, which beats brute force in few dimensions."""
     from scipy.spatial import KDTree
 
-    tree = KDTree(points.cpu().numpy())
+    tree = KDTree(points.cpu().numpy(), leafsize=24, balanced_tree=False)
 
     def search(rows: Tensor, width: int) -> Shortlist:
         distances, indices = tree.query(tree.data[rows.cpu().numpy()], width, workers=torch.get_num_threads())
         bound = torch.from_numpy(distances[:, -1] ** 2).to(points)
         return Shortlist(torch.from_numpy(indices).to(points.device), bound)
 
-    return search
+    return search, torch.from_numpy(tree.indices).to(points.device)  # leaf by leaf, which stays in cache

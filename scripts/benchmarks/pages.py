@@ -2,12 +2,14 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import cv2
@@ -124,21 +126,27 @@ def _help(bench: Bench) -> Contest:
     return Contest(partial(python, "-m", "inkml", "--help"), {}, check, in_subprocess=True)
 
 
-def _two_cores(bench: Bench) -> Contest:
-    if bench.device.type != "cpu" or not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < 2:
-        raise Skip("needs two CPU cores on Linux")
-    paths, cores = inputs.cheques(bench, 89), sorted(os.sched_getaffinity(0))
+def _scan_on(cores: int, paths: list[Path]) -> list[str]:
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:cores])
+    try:
+        return sorted(python("-m", "inkml", "scan", paths[0].parent, "--json", "--device", "cpu").splitlines())
+    finally:
+        os.sched_setaffinity(0, allowed)
 
-    def scan_on(count: int) -> list[str]:
-        os.sched_setaffinity(0, cores[:count])
-        return sorted(python("-m", "inkml", "scan", *paths, "--json", "--device", "cpu").splitlines())
 
-    def check(two: list[str], one: list[str]) -> str:
-        assert len(two) == len(paths) and two == one, "the records differ"
-        return "same records"
+def _archive(cores: int, bench: Bench) -> Contest:
+    if bench.device.type != "cpu" or not hasattr(os, "sched_getaffinity") or len(os.sched_getaffinity(0)) < cores:
+        raise Skip(f"is for {cores} CPU core(s) on Linux")
+    folder = Path(mkdtemp(dir=bench.scratch))
+    paths = [Path(shutil.copy(path, folder / f"{at}.jpg")) for at, path in enumerate(inputs.cheques(bench, 89) * 3)]
 
-    peers = {"inkml on one core": partial(scan_on, 1)}
-    return Contest(partial(scan_on, 2), peers, check, len(paths), warm_up=list, in_subprocess=True)
+    def check(ours: list[str], theirs: object) -> str:
+        assert len(ours) == len(paths) and (cores == 1 or ours == theirs), "records are missing or differ"
+        return _all_judged([json.loads(line)["verdict"] for line in ours], None) + ", the same" * (cores > 1)
+
+    peers = _decoding(paths) if cores == 1 else {"inkml on one core": partial(_scan_on, 1, paths)}
+    return Contest(partial(_scan_on, cores, paths), peers, check, len(paths), warm_up=list, in_subprocess=True)
 
 
 def word_cases() -> Iterator[Case]:
@@ -168,4 +176,5 @@ def command_cases() -> Iterator[Case]:
     yield Case("inkml --help", "command", "run", _help)
     yield Case("one cheque from a cold start", "command", "run", partial(_cold, "scan"), 0.5)
     yield Case("compare from a cold start", "command", "run", partial(_cold, "compare"), 0.5)
-    yield Case("89 cheques on two cores, with start-up", "command", "page", _two_cores, 1.7)
+    yield Case("267 cheques on one core, with start-up", "command", "page", partial(_archive, 1), 0.1)
+    yield Case("267 cheques on two cores, with start-up", "command", "page", partial(_archive, 2), 1.7)
