@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,8 +18,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import inkml  # noqa: E402
 from inkml.cli.hydra_app import register_schemas, typed  # noqa: E402
 from inkml.data import cube_set  # noqa: E402
+from inkml.data.labelled_pages import LabelledPage, LabelledWord  # noqa: E402
 from inkml.data.simulated import simulated_note  # noqa: E402
-from inkml.evaluation import luo, window_methods  # noqa: E402
+from inkml.evaluation import luo, pages, window_methods  # noqa: E402
 from inkml.evaluation.config import Cubes, RunConfig  # noqa: E402
 from inkml.models.weights import shipped_path  # noqa: E402
 
@@ -202,3 +204,13 @@ def test_bands_and_thresholds_are_fitted_on_other_writers(monkeypatch):
 def test_best_threshold():
     assert window_methods.best_threshold(np.array([1.0, 2, 3, 5, 6]), np.array([0, 0, 0, 1, 1], bool)) == (4, 5)
     assert window_methods.best_threshold(np.array([1.0, 2]), np.array([0, 0], bool)) == (np.inf, 2)
+
+
+def test_a_pages_threshold_comes_from_other_pens_only():
+    def outcome(pen, clean):
+        page = LabelledPage(Path(), "", [LabelledWord(None, pen, "", "")], [])
+        return pages.PageOutcome(page, {}, {"single_ink": clean, "as_written": 2.0}, [], [])
+
+    first, *_, last = pages.refitted([outcome("a", 5.0), outcome("a", 4.0), outcome("b", 1.0)])
+    assert first.flagged == {"single_ink": True, "as_written": True}
+    assert last.flagged == {"single_ink": False, "as_written": False}

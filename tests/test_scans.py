@@ -244,3 +244,10 @@ def test_digits_in_a_row_of_boxes_are_found(inks):
     result = inkml.scan(scan)
     assert result.verdict == "not_differentiated"
     assert [ink_at(result, box) for box in digits] == [0] * 5
+
+
+def test_a_word_between_two_inks_does_not_mix_the_line_that_it_matches():
+    """A date on other paper differs a little from the words, and one of its digits falls on their side."""
+    kind = np.array([0, 0, 0, 0, 1, 1, 1, 2])
+    evidence = np.array([[-2, 2.5, -1], [2.5, -2, 0.3], [-1, 0.3, 0]])[np.ix_(kind, kind)]
+    assert group_words(evidence, (kind > 0) * 1, np.ones(8))[1].verdict == "multiple_inks"

@@ -8,7 +8,8 @@ import numpy as np
 from inkml.records import NO_EVIDENCE, Judged, verdict_of
 
 START_GROUPS = 24
-REQUIRED = 1.3  # log10 LR that parts two groups on a page of ten words
+REQUIRED = 1.6  # log10 LR that parts two groups on a page of ten words
+REQUIRED_IN_LINE = 1.2  # and what their words in one line must show by themselves
 PAGE_GROWTH = 1.25  # a little over what exact likelihood ratios would need
 CORROBORATION, MOST_CORROBORATING = 0.4, 8
 
@@ -36,16 +37,25 @@ def strongest(evidence: np.ndarray, groups: np.ndarray, lines: np.ndarray) -> tu
     return float(evidence[within].max(initial=NO_EVIDENCE)), float(evidence[between].max(initial=NO_EVIDENCE))
 
 
-def _evidence(log10_lr: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """By how much each two groups differ more than is required, in log10 LR."""
+def _support(log10_lr: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """``[groups, groups]`` log10 LRs. Pairs that share a word are far from independent, so more add only a little."""
     member = np.eye(groups.max() + 1)[groups] * weights[:, None]
     sizes = member.sum(0)
     mean = member.T @ log10_lr @ member / np.outer(sizes, sizes)
     smaller = np.minimum.outer(sizes, sizes).clip(max=MOST_CORROBORATING)
-    # Pairs that share a word are far from independent, so more words add only a little. And the longer the
-    # page, the odder its oddest word: an LR over t arises by chance at most once in t.
-    chance = PAGE_GROWTH * math.log10(max(1, weights.sum() / 10))
-    return np.where(mean > 0, mean * smaller**CORROBORATION, mean) - REQUIRED - chance
+    return np.where(mean > 0, mean * smaller**CORROBORATION, mean)
+
+
+def _within_lines(
+    log10_lr: np.ndarray, groups: np.ndarray, weights: np.ndarray, lines: np.ndarray, evidence: np.ndarray
+) -> float:
+    """The strongest ``evidence`` between two groups that meet in a line, as far as their words there bear it out."""
+    best = NO_EVIDENCE
+    for own in (np.flatnonzero(lines == line) for line in np.unique(lines)):
+        present, local = np.unique(groups[own], return_inverse=True)
+        here = _support(log10_lr[np.ix_(own, own)], local, weights[own]) - REQUIRED_IN_LINE
+        best = np.minimum(here, evidence[np.ix_(present, present)])[np.triu_indices(len(present), 1)].max(initial=best)
+    return float(best)
 
 
 def _fits_its_group(log10_lr: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -65,15 +75,19 @@ def group_words(log10_lr: np.ndarray, lines: np.ndarray, weights: np.ndarray) ->
 
         distances = log10_lr[np.triu_indices(len(lines), 1)]
         groups = fcluster(linkage(distances - distances.min(), "average"), START_GROUPS, "maxclust")
+    # The longer the page, the odder its oddest word: an LR over t arises by chance at most once in t.
+    required = REQUIRED + PAGE_GROWTH * math.log10(max(1, weights.sum() / 10))
     near_misses = np.full(2, NO_EVIDENCE)
     while True:
         groups = np.unique(groups, return_inverse=True)[1]
-        evidence = _evidence(log10_lr, groups, weights)
+        evidence = _support(log10_lr, groups, weights) - required
         np.fill_diagonal(evidence, np.inf)
         a, b = np.unravel_index(evidence.argmin(), evidence.shape)
         if evidence[a, b] > 0:
             fits = _fits_its_group(log10_lr, groups, weights)
-            return groups, decide(*np.maximum(near_misses, strongest(evidence, groups[fits], lines[fits])).tolist())
+            within = _within_lines(log10_lr[np.ix_(fits, fits)], groups[fits], weights[fits], lines[fits], evidence)
+            between = strongest(evidence, groups[fits], lines[fits])[1]
+            return groups, decide(*np.maximum(near_misses, (within, between)).tolist())
         merged = np.isin(groups, (a, b))
         two = np.full((2, 2), evidence[a, b])
         near_misses = np.maximum(near_misses, strongest(two, (groups[merged] == a).astype(int), lines[merged]))

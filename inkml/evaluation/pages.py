@@ -1,7 +1,7 @@
 """Whole pages with no boxes, each judged by a finder and an encoder that never saw its pens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 
@@ -26,13 +26,14 @@ from inkml.training.recipes import fit_models
 from inkml.training.writing_finder import fit_finder
 
 FOUND_SHARE = 0.5  # of a word's ink, inside judged regions
+ALARM_RATE = 0.05
 KINDS = ("as_written", "single_ink", "one_word", "digits_only")
 
 
 @dataclass(frozen=True)
 class PageOutcome:
     page: LabelledPage
-    verdicts: dict[str, str]
+    flagged: dict[str, bool]
     scores: dict[str, float | None]
     inks: list[int | None]  # of each labelled word, as written; None if it was not found
     outside: list[bool]  # of each region
@@ -92,7 +93,7 @@ def judge_page(page: LabelledPage, model: PairModel, finder: Path, device: str, 
         inside[box.slices] = True
     return PageOutcome(
         page,
-        {kind: result.verdict for kind, result in results.items()},
+        {kind: result.verdict == "mixed_line" for kind, result in results.items()},
         {kind: result.score for kind, result in results.items()},
         [_ink_of(word, rgb, written) for word in page.words],
         [_is_outside(region.box, rgb, inside) for region in written.regions],
@@ -105,8 +106,20 @@ def _pooled(lists: Sequence[Sequence[bool]]) -> dict:
     return {**mean_with_interval(values, units), "count": len(values)} if len(values) else {}
 
 
+def refitted(outcomes: Sequence[PageOutcome]) -> list[PageOutcome]:
+    """Each page at the lowest threshold that flags at most `ALARM_RATE` of the single-ink pages in other pens."""
+    judged = []
+    for each in outcomes:
+        others = (other.scores.get("single_ink") for other in outcomes if not other.page.pens & each.page.pens)
+        clean = sorted((score for score in others if score is not None), reverse=True)
+        threshold = clean[int(ALARM_RATE * len(clean))] if clean else 0
+        flagged = {kind: score is not None and score > threshold for kind, score in each.scores.items()}
+        judged.append(replace(each, flagged=flagged))
+    return judged
+
+
 def summary(outcomes: Sequence[PageOutcome]) -> dict[str, dict]:
-    flagged = {kind: [o.verdicts[kind] == "mixed_line" for o in outcomes if kind in o.verdicts] for kind in KINDS}
+    flagged = {kind: [o.flagged[kind] for o in outcomes if kind in o.flagged] for kind in KINDS}
     figures = {
         **{f"mixed_line, {kind}": wilson(sum(own), len(own)) for kind, own in flagged.items() if own},
         "words found": _pooled([[ink is not None for ink in each.inks] for each in outcomes]),
@@ -136,22 +149,18 @@ def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
     )
 
     tested = [
-        (fold.name, (page, model, finders[half], config.device.kind))
+        (page, model, finders[half], config.device.kind)
         for page, half in zip(pages, halves, strict=True)
         for fold, model in [
             next((each for each in zip(folds, models, strict=True) if page.pens <= set(each[0].held_out)), (None, None))
         ]
         if fold is not None
     ]
-    outcomes = in_parallel(judge_page, [call for _, call in tested], config, "pages")
-    others = [
-        (page, usual_model, finder, device, False) for _, (page, _, finder, device) in tested if page.paper != usual
-    ]
-    development = [name in config.checks.development_folds for name, _ in tested]
+    outcomes = in_parallel(judge_page, tested, config, "pages")
+    others = [(page, usual_model, finder, device, False) for page, _, finder, device in tested if page.paper != usual]
     parts = {
         "all pages": outcomes,
-        "development folds": [each for each, seen in zip(outcomes, development, strict=True) if seen],
-        "other folds": [each for each, seen in zip(outcomes, development, strict=True) if not seen],
+        "threshold from other pens": refitted(outcomes),
         "other papers": in_parallel(judge_page, others, config, "other papers"),
     }
     results = {name: summary(own) for name, own in parts.items() if own}
