@@ -38,7 +38,8 @@ def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) 
     marks = marks_of(darkness)
 
     def seen_after(turns: int) -> tuple[float, Tensor]:
-        probability = finder.probability(flat.absorption.rot90(turns, (1, 2))).rot90(-turns) * flat.plain
+        turned = flat.absorption.rot90(turns, (1, 2)) if turns else flat.absorption  # even no turn would copy
+        probability = finder.probability(turned).rot90(-turns).mul_(flat.plain)
         on_marks = probability * marks
         return float((on_marks * (1 - on_marks)).sum() / on_marks.sum().clamp(min=FEWEST_PIXELS)), probability
 

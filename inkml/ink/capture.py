@@ -11,10 +11,10 @@ MIN_INK_PIXELS = 60
 
 def check_colour(rgb: np.ndarray) -> None:
     """Refuse ``[N, 3]`` pixels whose channels all follow one grey level, as in a tinted grey scan too."""
-    pixels = rgb.T.astype(np.float64)
+    pixels = rgb.T.astype(np.float64, order="C")
     if (pixels == pixels[:, :1]).all():
         return  # blank, which the search for ink reports
-    if len(np.unique(rgb[:, 1])) <= 2:
+    if ((pixels[1] == pixels[1].min()) | (pixels[1] == pixels[1].max())).all():
         raise CannotJudge("unsuitable_image", "the image is bitonal; scan the original in 24-bit colour")
     if np.linalg.eigvalsh(np.cov(pixels))[:2].sum() < 0.2:
         raise CannotJudge(

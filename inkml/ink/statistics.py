@@ -7,7 +7,7 @@ from torch import Tensor
 
 from inkml.ink.binarise import LEVELS, kmeans_threshold
 from inkml.ink.strokes import luma
-from inkml.ops.pointsets import float64_device
+from inkml.ops.pointsets import block_elements, float64_device
 
 
 def kmeans_masks(crops: Sequence[Tensor]) -> list[Tensor]:
@@ -24,6 +24,10 @@ def word_statistics(crops: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     For red, green and blue in turn: mean, variance (over N - 1), skewness, excess kurtosis and mean absolute
     deviation. Where the variance is 0, so are skewness and kurtosis.
     """
+    step = max(1, block_elements(crops[0].device) // 8192)  # a word has a few thousand ink pixels
+    if len(crops) > step:
+        tables, sizes = zip(*(word_statistics(crops[at : at + step]) for at in range(0, len(crops), step)), strict=True)
+        return torch.cat(tables), torch.cat(sizes)
     inks = [
         crop.flatten(1).index_select(1, mask.flatten().nonzero()[:, 0])
         for crop, mask in zip(crops, kmeans_masks(crops), strict=True)
@@ -33,8 +37,10 @@ def word_statistics(crops: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     values = torch.cat(inks, 1).to(device).double()
     word = torch.repeat_interleave(counts).expand_as(values)
 
+    divisor = counts.clamp(min=1)
+
     def mean(of: Tensor) -> Tensor:
-        return of.new_zeros(3, len(crops)).scatter_add_(1, word, of) / counts.clamp(min=1)
+        return of.new_zeros(3, len(crops)).scatter_add_(1, word, of) / divisor
 
     centre = mean(values)
     offset = values.sub_(centre.gather(1, word))

@@ -47,7 +47,9 @@ class WritingFinder(nn.Module):
         x = x + self.context(x)
         for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
             x = up(functional.interpolate(narrow(x), scale_factor=2).add_(levels.pop()))
-        return functional.pixel_shuffle(self.head(x), 2)[:, 0]
+        # The head and a pixel shuffle, written so that channels stay last.
+        logits = functional.linear(x.permute(0, 2, 3, 1), self.head.weight.flatten(1), self.head.bias)
+        return torch.stack([logits[..., :2].flatten(2), logits[..., 2:].flatten(2)], 2).flatten(1, 2)
 
     @torch.no_grad()
     def probability(self, absorption: Tensor) -> Tensor:

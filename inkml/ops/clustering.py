@@ -29,12 +29,20 @@ def draw_starts(restarts: int, k: int, generator: torch.Generator | None) -> Ten
 
 
 def cluster_subsets(
-    points: Tensor, subsets: Tensor, draws: Tensor, max_iterations: int = MAX_ITERATIONS, tolerance: float = TOLERANCE
+    points: Tensor,
+    subsets: Tensor,
+    draws: Tensor,
+    max_iterations: int = MAX_ITERATIONS,
+    tolerance: float = TOLERANCE,
+    with_inertia: bool = False,
 ) -> Clusters:
-    """K-means on ``[B, M, N]`` subsets of ``[B, N, D]`` points, keeping each subset's best restart."""
+    """K-means on ``[B, M, N]`` subsets of ``[B, N, D]`` points, keeping each subset's best restart.
+
+    The inertia costs another pass, and is NaN unless it is asked for or needed to choose a restart.
+    """
     restarts, k = draws.shape
     batch, count, _ = subsets.shape
-    weights = subsets.repeat_interleave(restarts, 1).to(points.dtype)
+    weights = subsets.to(points.dtype)[:, :, None].expand(-1, -1, restarts, -1).flatten(1, 2)
     lifted = torch.cat([points, torch.ones_like(points[..., :1])], -1).mT  # one product gives sums and counts
     norms = torch.linalg.vector_norm(points, dim=-1).square_()
     totals = weights @ lifted.mT
@@ -45,14 +53,14 @@ def cluster_subsets(
     centres = _plus_plus(points, norms, weights, upload(draws, points.device).repeat(count, 1))
     centres = _lloyd(lifted, weights, totals, centres, variance * tolerance, max_iterations)
     members = _assign(lifted, weights, centres, _margins(k, points.device))
-    sums = _cluster_sums(lifted, members, totals)
-    inertia = energy + (sums[..., -1] * centres.square().sum(-1) - 2 * (sums[..., :-1] * centres).sum(-1)).sum(-1)
     labels = weights - 1
     for label, member in enumerate(members.unbind(2), 1):
         labels.add_(member, alpha=label)
+    if restarts == 1 and not with_inertia:
+        return Clusters(labels.long(), centres, torch.full_like(energy, torch.nan))
 
-    if restarts == 1:
-        return Clusters(labels.long(), centres, inertia.clamp_(min=0))
+    sums = _cluster_sums(lifted, members, totals)
+    inertia = energy + (sums[..., -1] * centres.square().sum(-1) - 2 * (sums[..., :-1] * centres).sum(-1)).sum(-1)
     # Restarts that found the same clusters differ only by rounding: take the first.
     by_restart = inertia.clamp_(min=0).view(batch, count, restarts)
     near_best = by_restart <= by_restart.amin(-1, keepdim=True) * (1 + 1e-9)
@@ -106,26 +114,27 @@ def _cluster_sums(lifted: Tensor, members: Tensor, totals: Tensor) -> Tensor:
 
 def _lloyd(lifted: Tensor, weights: Tensor, totals: Tensor, centres: Tensor, limit: Tensor, iterations: int) -> Tensor:
     """Subsets that have converged are frozen, and dropped now and then; how often changes no result."""
-    result, limit = centres.clone(), limit.clamp(min=1e-20)
     sets, subsets = (torch.arange(size, device=centres.device) for size in limit.shape)
+    result, limit = centres.clone(), limit.clamp(min=1e-20).sqrt_()[..., None, None]
     moving = torch.ones_like(limit, dtype=torch.bool)
     margins = _margins(centres.shape[2], centres.device)
     eager = is_synchronous(centres.device)
     for iteration in range(1, iterations + 1):
         sums = _cluster_sums(lifted, _assign(lifted, weights, centres, margins), totals)
-        moved = sums[..., :-1] / sums[..., -1:]
-        if not eager or not sums[..., -1].all():
+        sums, sizes = sums.split([centres.shape[3], 1], 3)
+        moved = sums / sizes
+        if not eager or not sizes.all():
             moved = _refill_empty(moved, centres, lifted[:, :-1].mT, weights)
-        shift = (moved - centres).square_().sum((2, 3))
-        centres = moved.where(moving[..., None, None], centres)
+        shift = torch.linalg.vector_norm(moved - centres, dim=(2, 3), keepdim=True)
+        centres = moved.where(moving, centres)
         moving &= shift > limit
         if not eager and iteration % LOOK_EVERY:
             continue
-        axis = int(len(sets) == 1)
+        axis = int(sets.numel() == 1)
         unfinished = moving.any(1 - axis).nonzero()[:, 0]
-        if not len(unfinished):
+        if not unfinished.numel():
             break
-        if len(unfinished) <= moving.shape[axis] * (3 if axis else 2) // 4:
+        if unfinished.numel() <= moving.shape[axis] * (3 if axis else 2) // 4:
             result[sets[:, None], subsets] = centres
             weights, totals, centres, limit, moving = (
                 each.index_select(axis, unfinished) for each in (weights, totals, centres, limit, moving)
@@ -156,7 +165,7 @@ def _cluster_sets(
     if not sets.mask.numel():
         zeros = sets.points.new_zeros
         return Clusters(sets.mask.long(), zeros(batch, draws.shape[1], dimensions), zeros(batch))
-    found = cluster_subsets(sets.points, sets.mask[:, None], draws, max_iterations, tolerance)
+    found = cluster_subsets(sets.points, sets.mask[:, None], draws, max_iterations, tolerance, with_inertia=True)
     return Clusters(*(each[:, 0] for each in found))
 
 

@@ -41,8 +41,14 @@ class WindowBlock:
         self.squared, self.mask, self.dtype = squared, mask, dtype
         self.k = min(k, len(squared))
         self.own = torch.arange(len(squared), device=squared.device)
-        self.starts = mask.byte().argmax(1)
-        self.stops = self.starts + mask.sum(1)
+
+    @cached_property
+    def starts(self) -> Tensor:
+        return self.mask.view(torch.uint8).argmax(1)
+
+    @cached_property
+    def stops(self) -> Tensor:
+        return self.starts + self.mask.sum(1)
 
     @cached_property
     def graph(self) -> Graph:

@@ -137,8 +137,9 @@ class _Scan:
             yield run, slice(begin, end)
 
     def _mask(self, run: list[int], span: slice) -> Tensor:
-        own = torch.arange(span.start, span.stop, device=self.points.device)
-        return (own >= self.starts[run, None]) & (own < self.stops[run, None])
+        own = torch.arange(span.start, span.stop, dtype=torch.int32, device=self.points.device)
+        starts, stops = torch.tensor([self.bounds[w] for w in run], dtype=own.dtype, device=own.device).T[..., None]
+        return (own >= starts) & (own < stops)
 
     def _distances(self, span: slice) -> Tensor:
         """Spans come in order, so most of each matrix is left over from the one before."""
@@ -159,16 +160,17 @@ class _Scan:
         return two.labels.flatten(0, 1)
 
     def _score_run(self, run: list[int], span: slice) -> None:
+        mask = self._mask(run, span)
         if self.results.keys() - outliers.FORMULAS.keys():
-            labels = self._cluster(run, PointSets.of(self.points[span]).points, self._mask(run, span)[None])
+            labels = self._cluster(run, PointSets.of(self.points[span]).points, mask[None])
         if self.results.keys() <= {"schwarz"}:
             return
         done = 0
         for part, inner in self._runs(run, SHARING_SPAN, 48) if self.ranks else [(run, span)]:
-            block = WindowBlock(self._distances(inner), self._mask(part, inner), self.k, self.dtype)
+            place = (slice(done, done + len(part)), slice(inner.start - span.start, inner.stop - span.start))
+            block = WindowBlock(self._distances(inner), mask[place].contiguous(), self.k, self.dtype)
             if "p2p" in self.results:
-                columns = slice(inner.start - span.start, inner.stop - span.start)
-                self.results["p2p"][part] = block.p2p(labels[done : done + len(part), columns])
+                self.results["p2p"][part] = block.p2p(labels[place])
             if "lof" in self.results:
                 self._record("lof", part, outliers.lof_from_graph(block.graph), block.mask)
             if "cof" in self.results:

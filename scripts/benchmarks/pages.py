@@ -119,8 +119,9 @@ def _cold(command: str, bench: Bench) -> Contest:
 
 def _help(bench: Bench) -> Contest:
     def check(ours: str, _: Any) -> str:
-        code = "import sys, inkml.cli.main as cli; cli.build_parser().format_help(); print('torch' in sys.modules)"
-        assert "scan" in ours and python("-c", code).strip() == "False", "it imports torch"
+        command = [sys.executable, "-X", "importtime", "-m", "inkml", "--help"]
+        imports = subprocess.run(command, check=True, capture_output=True, text=True).stderr
+        assert "scan" in ours and "inkml.cli" in imports and "torch" not in imports, "it imports torch"
         return "no torch"
 
     return Contest(partial(python, "-m", "inkml", "--help"), {}, check, in_subprocess=True)
