@@ -8,6 +8,7 @@ import argparse
 import json
 import multiprocessing
 import os
+import re
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -27,6 +28,11 @@ GROUPS = {
     "training": training.training_cases,
     "archive": archive.archive_cases,
 }
+#: One case of each kind, for a quick look.
+BRIEF = (
+    "cof, real cube|(p2p|lof|inflo), 33 bands$|windows of 560|400 sets of 500|100,000 x 33|85 words|^cheques|dense A4"
+    "|adaptive, 33|one cheque|all folds|three MLPs"
+)
 COLUMNS = ("case", "interface", "inkml, ms", "fastest peer, ms", "ratio", "target", "peak MB", "outputs")
 
 
@@ -54,7 +60,7 @@ def main() -> int:
     parser.add_argument(
         "groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}; by default all but the last"
     )
-    parser.add_argument("--match", default="", metavar="TEXT", help="only cases with this in their name")
+    parser.add_argument("--match", metavar="REGEX", help="of the cases' names; by default all, or on a GPU 'brief'")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int, help="for inkml and its peers alike; 1, or all beside a GPU")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write every peer's time here")
@@ -65,13 +71,16 @@ def main() -> int:
     threads = options.threads or (1 if device.type == "cpu" else os.cpu_count() or 1)
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["__main__"])
-    rows = []
+    rows, match = [], options.match or ("" if device.type == "cpu" else "brief")
     print(f"{device}, {threads} thread(s), {'real and ' if data else ''}simulated data")
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["INKML_CACHE"] = scratch  # every run starts with none
         bench = Bench(device, threads, Path(data).resolve() if data else None, Path(scratch))
         for group in options.groups or list(GROUPS)[:-1]:
             print(f"\n## {group}\n\n| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|")
-            for case in (case for case in GROUPS[group]() if options.match in case.name):
+            for case in (
+                case for case in GROUPS[group]() if re.search(BRIEF if match == "brief" else match, case.name)
+            ):
                 with ProcessPoolExecutor(1, context) as fresh:
                     rows.append(fresh.submit(measure, case, bench).result())
                 print(f"| {' | '.join(cells(rows[-1]))} |", flush=True)
