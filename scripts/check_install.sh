@@ -6,6 +6,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
+trap 'echo "$0: line $LINENO failed: $BASH_COMMAND" >&2' ERR
 extra=${2:+[$2]}
 venv=${3:-$work/venv}
 if [ -e "$venv" ]; then echo "$venv exists already" >&2; exit 2; fi
@@ -26,19 +27,16 @@ fi
 mkdir "$work/user"
 cd "$work/user"
 unset PYTHONPATH
-export INKML_CACHE=$work/cache
+# Numba's cache would outlive the package in site-packages, and hide a later editable install.
+export INKML_CACHE=$work/cache NUMBA_CACHE_DIR=$work/numba
 samples=inkml-demo/samples
 "$bin/inkml" demo
 [ "$(grep -c '"mixed_line"' inkml-demo/sample-results/results.jsonl)" = 2 ]
 
-cube=("$samples/simulated-cube-with-addition.hdr" --json --set cube.method=p2p_inflo --set window.stride=25)
-if [ -n "$extra" ]; then
-    "$bin/inkml" scan "${cube[@]}" --set knn.backend=faiss >record.json
-else
-    "$bin/inkml" scan "${cube[@]}" >record.json
-    if "$bin/python" -c 'import faiss' 2>/dev/null; then exit 1; fi
-fi
-grep -q '"verdict": *"mixed_line"' record.json
+if [ -n "$extra" ]; then backend=faiss; else backend=auto; fi
+"$bin/python" -c "import importlib.util as u; assert bool(u.find_spec('faiss')) == bool('$extra')"
+"$bin/inkml" scan "$samples"/*.hdr --json --windows --set window.stride=25 --set knn.backend=$backend >record.json
+grep -q '"verdict": "mixed_line".*"windows": \[{.*"inflo"' record.json
 
 small=(data=simulated data.documents=8)
 "$bin/inkml" train "${small[@]}" model.steps=10 model.views=1 hydra.run.dir=trained
