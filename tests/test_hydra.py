@@ -152,7 +152,7 @@ def test_pages_experiment(run, real_data, tmp_path, monkeypatch):
     kept = [f"{real_data}/idrbt/{row}" for row in rows if row.split(",")[0] not in others]
     (tmp_path / "words.csv").write_text("\n".join([header, *kept]))
     data = ["data=words", f"data.path={tmp_path}/words.csv", "trainer.parallel_folds=1"]
-    brief = ["finder.steps=61", "finder.precision=32-true"]
+    brief = ["finder.steps=61"]
     assert run("train", "experiment=finder", *data, *brief, f"hydra.run.dir={tmp_path}/finder")[0] == 0
     losses = EventAccumulator(str(tmp_path / "finder/tensorboard/finder")).Reload().Scalars("train/loss")
     assert min(loss.value for loss in losses[-3:]) < losses[0].value

@@ -15,10 +15,11 @@ from inkml.records import InputError
 from inkml.settings import validated
 from inkml.training import ink_encoder
 from inkml.training.calibration import fit_line, pens_to_leave_out
-from inkml.training.config import TrainConfig
+from inkml.training.config import FinderRecipe, TrainConfig
 from inkml.training.loop import Job, PairTraining
 from inkml.training.paper_mlp import PaperMLPTraining
 from inkml.training.recipes import fit_models
+from inkml.training.writing_finder import resolved
 
 QUICK = {
     "paper_mlp": {"model.steps": 40},
@@ -194,3 +195,12 @@ def test_the_papers_mlp_trains_alike_on_every_device(simulated_words, tmp_path, 
         for number, kind in enumerate(("cpu", str(device)))
     )
     torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-2, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("in_hardware", "asked", "used"),
+    [(False, "auto", "32-true"), (True, "auto", "bf16-mixed"), (False, "bf16-mixed", "bf16-mixed")],
+)
+def test_the_finder_does_not_emulate_bfloat16_unless_asked(in_hardware, asked, used, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": in_hardware})
+    assert resolved(FinderRecipe(precision=asked), torch.device("cpu")).precision == used

@@ -12,6 +12,13 @@ def is_synchronous(device: torch.device) -> bool:
     return device.type in SYNCHRONOUS
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is over ten times as slow as float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+
 def upload(values: torch.Tensor, device: torch.device | str) -> torch.Tensor:
     """Copy to ``device``; to a CUDA GPU through pinned memory, while the host goes on."""
     if values.is_cpu and torch.device(device).type == "cuda":

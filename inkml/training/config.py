@@ -52,7 +52,7 @@ Recipe = Annotated[EncoderRecipe | PaperMLPRecipe | GoraiRecipe | CustomRecipe, 
 
 class FinderRecipe(Group):
     steps: PositiveInt = 16000
-    precision: Precision = "bf16-mixed"
+    precision: Precision | Literal["auto"] = "auto"  # bfloat16 where the hardware has it
     tiles_per_step: PositiveInt = 12
     learning_rate: PositiveFloat = 0.006
     weight_decay: NonNegativeFloat = 0.02

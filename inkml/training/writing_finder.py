@@ -15,7 +15,7 @@ from inkml import __version__
 from inkml.data.finder_tiles import Tiles
 from inkml.data.labelled_pages import LabelledPage
 from inkml.models.writing_finder import WritingFinder, save_finder
-from inkml.ops.devices import upload
+from inkml.ops.devices import has_bfloat16, resolve_device, upload
 from inkml.training.config import FinderRecipe, TrainConfig
 from inkml.training.loop import one_cycle, run_lightning
 
@@ -45,18 +45,20 @@ class FinderTraining(pl.LightningModule):
         return one_cycle(self.finder, self.recipe.learning_rate, self.recipe.weight_decay, self.recipe.steps)
 
 
+def resolved(recipe: FinderRecipe, device: torch.device) -> FinderRecipe:
+    if recipe.precision != "auto":
+        return recipe
+    return recipe.model_copy(update={"precision": "bf16-mixed" if has_bfloat16(device) else "32-true"})
+
+
 def fit_finder(pages: Sequence[LabelledPage], config: TrainConfig, folder: Path, name: str = "finder") -> Path:
     """Train on ``pages`` unless ``folder`` has the result already, and return the weights file."""
     path = folder / f"{name}.safetensors"
     if not path.exists():
-        module = FinderTraining(Tiles(pages), config.finder, config.seed)
-        trainer = config.trainer.model_copy(update={"precision": config.finder.precision})
-        run_lightning(
-            module, config.model_copy(update={"trainer": trainer}), folder, name, config.finder.steps, clip=2.0
-        )
-        save_finder(
-            module.finder,
-            path,
-            {"inkml": __version__, "seed": config.seed, "pages": len(pages), **config.finder.model_dump()},
-        )
+        recipe = resolved(config.finder, resolve_device(config.device.kind))
+        module = FinderTraining(Tiles(pages), recipe, config.seed)
+        trainer = config.trainer.model_copy(update={"precision": recipe.precision})
+        run_lightning(module, config.model_copy(update={"trainer": trainer}), folder, name, recipe.steps, clip=2.0)
+        provenance = {"inkml": __version__, "seed": config.seed, "pages": len(pages), **recipe.model_dump()}
+        save_finder(module.finder, path, provenance)
     return path
