@@ -5,6 +5,8 @@ The model was calibrated on one flat-bed scanner. Under a lamp, or on a noisier 
 
 import numpy as np
 
+from inkml.ink.blobs import weighted_median
+
 EVEN_LIGHT, UNEVEN_LIGHT = 0.05, 0.15  # twice the median deviation of the paper's log brightness
 MOST_FOR_LIGHT = 3.0
 PER_PAPER_STEP = 4.0
@@ -14,11 +16,8 @@ FEWEST_NEIGHBOURS = 20
 
 def light_doubt(paper_levels: np.ndarray, ink: np.ndarray) -> float:
     """Light varies across most of the writing. A date on a band of whiter paper is not that."""
-
-    def median(values: np.ndarray) -> float:
-        return float(np.quantile(values, 0.5, weights=ink.clip(1, max(1, np.median(ink))), method="inverted_cdf"))
-
-    spread = 2 * median(np.abs(np.log(paper_levels) - median(np.log(paper_levels))))
+    levels, weights = np.log(paper_levels), ink.clip(1, max(1, np.median(ink)))
+    spread = 2 * weighted_median(np.abs(levels - weighted_median(levels, weights)), weights)
     return float(np.interp(spread, (EVEN_LIGHT, UNEVEN_LIGHT), (0, MOST_FOR_LIGHT)))
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inkml.analysis.finding import can_found_an_ink, find_words, split_where_ink_changes
+from inkml.analysis.finding import can_found_an_ink, find_words
 from inkml.analysis.grouping import by_size, group_words
 from inkml.analysis.page_doubt import discounted, light_doubt
+from inkml.analysis.splitting import split_where_ink_changes
 from inkml.ink import capture
 from inkml.ink.lines import lines_of_boxes
 from inkml.ink.word import Word

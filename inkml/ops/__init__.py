@@ -1,6 +1,7 @@
 """Batched tensor mathematics on padded point sets: ``x`` is ``[*, N, D]``, with an optional ``[*, N]`` mask."""
 
-from inkml.ops.clustering import Clusters, kmeans, p2p_distance, schwarz
+from inkml.ops.clustering import Clusters, kmeans
+from inkml.ops.criteria import p2p_distance, schwarz
 from inkml.ops.neighbours import Neighbours, ReverseNeighbours, knn, reverse_knn
 from inkml.ops.outliers import COF, INFLO, LOF, cof, inflo, lof
 from inkml.ops.windows import window_scores

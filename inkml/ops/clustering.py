@@ -1,4 +1,4 @@
-"""K-means, and Luo et al.'s two criteria for the number of inks."""
+"""K-means on many sets, or on many subsets of one set, at once."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from inkml.ops.devices import is_synchronous, upload
-from inkml.ops.distances import FAR, block_slices, left_factor, right_factor
 from inkml.ops.pointsets import PointSets
 
 MAX_ITERATIONS = 300
@@ -69,7 +68,7 @@ def cluster_subsets(
     return Clusters(labels[sets, best].long(), centres[sets, best], inertia[sets, best])
 
 
-def _squared_to(centre: Tensor, points: Tensor, norms: Tensor) -> Tensor:
+def squared_to_centres(centre: Tensor, points: Tensor, norms: Tensor) -> Tensor:
     """``[B, M, D]`` centres to ``[B, M, N]`` squared distances."""
     return torch.baddbmm(norms[:, None] + centre.square().sum(-1, keepdim=True), centre, points.mT, alpha=-2).relu_()
 
@@ -79,7 +78,7 @@ def _plus_plus(points: Tensor, norms: Tensor, weights: Tensor, draws: Tensor) ->
     odds = weights
     for draw in draws.T:
         if centres:
-            to_last = _squared_to(centres[-1], points, norms).mul_(weights)
+            to_last = squared_to_centres(centres[-1], points, norms).mul_(weights)
             odds = to_last if len(centres) == 1 else torch.minimum(odds, to_last)
         running = odds.cumsum(-1)
         chosen = torch.searchsorted(running, draw[:, None] * running[..., -1:], right=True)
@@ -152,13 +151,13 @@ def _refill_empty(moved: Tensor, previous: Tensor, points: Tensor, weights: Tens
     empty = ~moved.isfinite().all(-1)
     centres = previous.where(empty[..., None], moved)
     norms = points.square().sum(-1)
-    gaps = _squared_to(centres.flatten(1, 2), points, norms).unflatten(1, centres.shape[1:3]).amin(2) * weights
+    gaps = squared_to_centres(centres.flatten(1, 2), points, norms).unflatten(1, centres.shape[1:3]).amin(2) * weights
     gap, farthest = gaps.max(-1, keepdim=True)
     refill = empty & (empty.cumsum(-1) == 1) & (gap > 1e-12 * norms.amax(-1)[:, None, None])
     return points.take_along_dim(farthest, 1)[:, :, None].where(refill[..., None], centres)
 
 
-def _cluster_sets(
+def cluster_sets(
     sets: PointSets, draws: Tensor, max_iterations: int = MAX_ITERATIONS, tolerance: float = TOLERANCE
 ) -> Clusters:
     batch, _, dimensions = sets.points.shape
@@ -189,104 +188,7 @@ def kmeans(
     draws = draw_starts(restarts, k, generator)
 
     def cluster(sets: PointSets) -> Clusters:
-        found = _cluster_sets(sets, draws, max_iterations, tolerance)
+        found = cluster_sets(sets, draws, max_iterations, tolerance)
         return found._replace(centres=found.centres + sets.origin)
 
     return Clusters(*PointSets.in_chunks(x, mask, cluster))
-
-
-def mean_distance_to_centre(points: Tensor, clusters: Clusters) -> Tensor:
-    """``E_k`` of Luo eq. 1, ``[B, M]``, for the result of `cluster_subsets`."""
-    squared = _squared_to(clusters.centres.flatten(1, 2), points, points.square().sum(-1))
-    present = clusters.labels >= 0
-    distances = squared.unflatten(1, clusters.centres.shape[1:3]).amin(2).sqrt_()
-    return (distances * present).sum(-1) / present.sum(-1).clamp(min=1)
-
-
-def schwarz_penalty(count: Tensor, dimensions: int) -> Tensor:
-    """``m log N``: what one more cluster costs in Luo eq. 1, before weighting."""
-    return dimensions * count.clamp(min=1).double().log()
-
-
-def schwarz(
-    x: Tensor,
-    weight: float,
-    mask: Tensor | None = None,
-    max_k: int = 2,
-    restarts: int = 1,
-    generator: torch.Generator | None = None,
-) -> Tensor:
-    """The number of clusters ``[*]`` by Luo eq. 1: ``argmin_k (E_k + weight * D * k * log N)``.
-
-    ``E_k`` is the mean distance from a point to its centre, and ``weight`` is the paper's lambda.
-
-    >>> schwarz(torch.tensor([[0.0], [1.0], [8.0], [9.0]]), weight=1.0, max_k=3)
-    tensor(2)
-    """
-    sets = PointSets.of(x, mask)
-    if not sets.mask.numel():
-        return sets.restore(sets.mask.sum(1) + 1)
-    draws = draw_starts(restarts, max_k, generator)
-    penalty = weight * schwarz_penalty(sets.mask.sum(1, keepdim=True), x.shape[-1])
-    costs = [
-        mean_distance_to_centre(sets.points, cluster_subsets(sets.points, sets.mask[:, None], draws[:, :k]))
-        + k * penalty
-        for k in range(1, max_k + 1)
-    ]
-    return sets.restore(torch.cat(costs, 1).argmin(1) + 1)
-
-
-def mean_gap(squared_to_other: Tensor, present: Tensor) -> Tensor:
-    """Luo eq. 2, from each point's squared distance to the other cluster. 0 where a cluster is empty."""
-    usable = present & (squared_to_other < min(FAR, torch.finfo(squared_to_other.dtype).max) / 2)
-    return squared_to_other.where(usable, 0).sqrt_().sum(-1) / present.sum(-1).clamp(min=1)
-
-
-def p2p_distance(
-    x: Tensor,
-    labels: Tensor | None = None,
-    mask: Tensor | None = None,
-    restarts: int = 1,
-    generator: torch.Generator | None = None,
-) -> Tensor:
-    """Luo eq. 2, ``[*, N, D] -> [*]``: the mean distance from a point to the nearest point of the other cluster.
-
-    ``labels`` ``[*, N]`` default to those of 2-means. Eq. 3 reads "two inks" where the result exceeds a threshold.
-
-    >>> p2p_distance(torch.tensor([[0.0], [1.0], [8.0], [9.0]]))
-    tensor(7.5000)
-    """
-    if labels is None:
-        draws = draw_starts(restarts, 2, generator)
-        return PointSets.in_chunks(x, mask, lambda sets: [p2p_of_sets(sets, _cluster_sets(sets, draws).labels)])[0]
-    sets = PointSets.of(x, mask)
-    if labels.shape != x.shape[:-1] or labels.dtype == torch.bool or labels.is_floating_point():
-        raise ValueError(f"expected integer labels {list(x.shape[:-1])}, got {labels.dtype} {list(labels.shape)}")
-    return sets.restore(p2p_of_sets(sets, labels.to(sets.mask.device).reshape(sets.mask.shape), None))
-
-
-def p2p_of_sets(sets: PointSets, labels: Tensor, clusters: int | None = 2) -> Tensor:
-    """``[B]`` for ``[B, N]`` labels below ``clusters``, or any labels. Only distances between clusters are computed."""
-    if not sets.mask.numel():
-        return sets.points.new_zeros(len(sets.mask))
-    to_other = torch.full_like(sets.points[..., 0], FAR)
-    for label in labels[sets.mask].unique()[:-1] if clusters is None else range(clusters - 1):
-        sides = [_gathered(sets.points, sets.mask & each) for each in (labels == label, labels > label)]
-        (rows, own, is_own), (columns, others, is_other) = sides
-        of_rows, of_columns = (torch.full_like(each[..., 0], FAR) for each in (own, others))
-        left, right = left_factor(own, is_own), right_factor(others, is_other)
-        for some, run in block_slices(len(left), left.shape[1], right.shape[1], left.device):
-            block = left[some, run] @ right[some].mT
-            of_rows[some, run] = block.amin(2)
-            torch.minimum(of_columns[some], block.amin(1), out=of_columns[some])
-        to_other.scatter_reduce_(1, rows, of_rows, "amin").scatter_reduce_(1, columns, of_columns, "amin")
-    return mean_gap(to_other.clamp_(min=0), sets.mask)
-
-
-def _gathered(points: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each set's chosen points moved to the front: their indices, the points, and which are not padding."""
-    most = max(1, int(chosen.sum(1).max()))
-    order = (~chosen).byte().argsort(stable=True)[:, :most]
-    flat = order + points.shape[1] * torch.arange(len(points), device=points.device)[:, None]
-    moved = points.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, order.shape)
-    return order, moved, chosen.gather(1, order)

@@ -5,7 +5,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from inkml.ops.clustering import mean_gap
+from inkml.ops.criteria import mean_gap
 from inkml.ops.distances import FAR, INDEX_MASK, distance_factors, rank_keys, smallest, squared_distances
 from inkml.ops.outliers import Graph, chaining_distance
 from inkml.ops.pointsets import block_elements

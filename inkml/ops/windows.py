@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import torch
 from torch import Tensor
 
-from inkml.ops import clustering, outliers
+from inkml.ops import clustering, criteria, outliers
 from inkml.ops.devices import is_synchronous, upload
 from inkml.ops.neighbours import check_k
 from inkml.ops.pointsets import PointSets, sets_per_chunk
@@ -154,8 +154,8 @@ class _Scan:
         two = clustering.cluster_subsets(points, subsets, draws)
         if "schwarz" in self.results:
             one = clustering.cluster_subsets(points, subsets, draws[:1, :1])
-            gain = clustering.mean_distance_to_centre(points, one) - clustering.mean_distance_to_centre(points, two)
-            penalty = clustering.schwarz_penalty(subsets.sum(-1), points.shape[-1])
+            gain = criteria.mean_distance_to_centre(points, one) - criteria.mean_distance_to_centre(points, two)
+            penalty = criteria.schwarz_penalty(subsets.sum(-1), points.shape[-1])
             self.results["schwarz"][run] = (gain / penalty).where(penalty > 0, 0).flatten().to(self.dtype)
         return two.labels.flatten(0, 1)
 
@@ -187,7 +187,7 @@ class _Scan:
         if self.results.keys() - outliers.FORMULAS.keys():
             labels = self._cluster(windows, sets.points, mask[:, None])
         if "p2p" in self.results:
-            self.results["p2p"][windows] = clustering.p2p_of_sets(sets, labels).to(self.dtype)
+            self.results["p2p"][windows] = criteria.p2p_of_sets(sets, labels).to(self.dtype)
         if names := [name for name in self.results if name in outliers.FORMULAS]:
             for name, scores in zip(names, outliers.scores_of_sets(sets, names, self.k, self.backend), strict=True):
                 self._record(name, windows, scores, mask)
