@@ -177,3 +177,12 @@ def test_calibrate_refuses_what_it_cannot_support(run, results):
 
 def test_a_threshold_applies_to_new_scans(samples):
     assert inkml.scan(samples / ALTERED, settings={"threshold": 50}).verdict != "mixed_line"
+
+
+def test_boxes_of_a_misspelt_image_are_not_dropped_in_silence(run, samples, tmp_path):
+    page = samples / "simulated-scan-with-addition.png"
+    rows = [f"{page},328,152,630,222", f"{page},652,150,782,220", "typo.png,806,152,928,246"]
+    (tmp_path / "boxes.csv").write_text("\n".join(["image,x0,y0,x1,y1", *rows]))
+    status, out, err = run("scan", page, "--regions", tmp_path / "boxes.csv", "--json")
+    assert (status, len(records(out)[0]["regions"])) == (0, 2)
+    assert "boxes.csv" in err and "typo.png" in err

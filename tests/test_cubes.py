@@ -3,12 +3,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
+from scipy.ndimage import gaussian_filter
 
 import inkml
 from inkml.analysis.cube_inks import group_inks
 from inkml.analysis.sliding import inks_in, slide
 from inkml.data import cube_set
+from inkml.data.forms import font
 from inkml.data.simulated import CUBE_SCALE, PANGRAM, Phrase, random_text, write_page
 from inkml.evaluation.window_methods import pixel_accuracy
 from inkml.io.page import Page
@@ -149,8 +151,26 @@ def test_references_undo_a_striped_sensor(inks, tmp_path):
 
 def test_handwriting_on_the_raw_mstex_page(real_data):
     truth = np.asarray(Image.open(real_data / "mstex/z35GT.png").convert("L")) == 0
-    found = inkml.scan(real_data / "mstex/z35").ink_map >= 0
+    inks = inkml.scan(real_data / "mstex/z35").ink_map
+    found = inks >= 0
     assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) >= 0.8
+    # Typing and a rule touch the writing, and must not become an ink.
+    assert all(truth[inks == ink].mean() > 0.5 for ink in np.unique(inks[found]))
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("added", [False, True])
+def test_print_that_runs_through_the_writing_is_not_an_ink(inks, added, seed, device):
+    lines = [[Phrase("nine", inks[6 if added else 1]), Phrase("forty six only", inks[1])]] * 3
+    sheet, _ = write_page(lines, CUBE_SCALE, np.random.default_rng(seed), origin=(130, 60))
+    printed = Image.new("L", sheet.cover.shape[::-1], 255)
+    draw = ImageDraw.Draw(printed)
+    draw.text((10, 10), "PAYMENT ORDER No. 4417, Main St.", 30, font("DejaVuSerif", 22))
+    draw.text((200, 178 + 2 * seed), "or bearer, 12 St. James St.", 60, font("DejaVuSerif", 15))
+    cube = sheet.cube() * gaussian_filter(np.asarray(printed, np.float32) / 255, 0.6)[..., None]
+    result = inkml.scan(cube, device=device)
+    assert result.verdict == ("mixed_line" if added else "not_differentiated")
+    assert len(result.spectra) == 1 + added
 
 
 def test_compare_real_words(uwa):

@@ -95,13 +95,13 @@ class CellCloud:
     def find_groups(self) -> tuple[Tensor, float]:
         """Each cell's ink, and the ratio of the closest call among the merges."""
         count = max(2, min(START_GROUPS, len(self.means) // 8))
-        groups = ops.kmeans(self.means @ _whitening(self.local), count, restarts=2).labels
+        groups = ops.kmeans(self.means @ whitening_of(self.local), count, restarts=2).labels
         for round_ in range(ROUNDS):
             # Drift stretches a group; measuring in the groups' own spread lets a gap stand out against it.
             groups = groups.unique(return_inverse=True)[1]
             centres = means_by(self.means, groups, int(groups.max()) + 1)
             offset = self.means - centres[groups]
-            whitening = _whitening(offset.T @ offset + PRIOR_CELLS * self.local)
+            whitening = whitening_of(offset.T @ offset + PRIOR_CELLS * self.local)
             white, centres = self.means @ whitening, centres @ whitening
             if round_ == 0:  # on a large page, k-means spends no group on one word
                 misfits = torch.cdist(white, centres).amin(1).topk(1 + len(white) // 100).indices
@@ -121,7 +121,7 @@ class CellCloud:
         return groups, closest_call
 
 
-def _whitening(spread: Tensor) -> Tensor:
+def whitening_of(spread: Tensor) -> Tensor:
     return torch.linalg.cholesky(spread).inverse().T
 
 

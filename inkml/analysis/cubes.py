@@ -9,8 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from inkml.analysis import cube_paper, sliding
-from inkml.analysis.cube_inks import group_inks
-from inkml.analysis.finding import handwriting_mask
+from inkml.analysis.cube_inks import InkGroups
+from inkml.analysis.cube_print import group_written_inks
+from inkml.analysis.finding import handwriting_chance
 from inkml.analysis.grouping import Decision, by_size, decide, strongest
 from inkml.ink.lines import assign_lines, boxes_of, word_blobs
 from inkml.ink.spectra import InkPixels, find_ink_pixels
@@ -21,6 +22,7 @@ from inkml.settings import Settings
 
 FEWEST_PIXELS = 60
 FEWEST_IN_REGION = 12
+PAST_THE_FINDER = "mark it with --regions, or judge every mark with cube.marks=all"
 
 
 def _thinned(rows: Tensor) -> Tensor:
@@ -28,6 +30,10 @@ def _thinned(rows: Tensor) -> Tensor:
 
 
 def check_ink(ink: InkPixels) -> None:
+    if len(ink) < FEWEST_PIXELS and ink.search is not None and ink.search.rejected.any():
+        raise CannotJudge(
+            "insufficient_ink", f"no handwriting was found apart from print; if there is some, {PAST_THE_FINDER}"
+        )
     if len(ink) < FEWEST_PIXELS:
         raise CannotJudge(
             "insufficient_ink", f"found {len(ink)} unsaturated ink pixels; at least {FEWEST_PIXELS} are needed"
@@ -45,17 +51,25 @@ def judge_cube(
     windows: bool,
 ) -> Finding:
     searches = boxes is None and settings.cube.marks == "handwriting"
-    handwriting = partial(handwriting_mask, page, finder, device) if searches else None
+    handwriting = partial(handwriting_chance, page, finder, device) if searches else None
     ink = find_ink_pixels(page, settings.cube, device, handwriting=handwriting)
-    ink, word_of, words = _find_words(ink) if boxes is None else _given_words(page, ink, boxes)
+    ink = ink if boxes is None else _within(page, ink, boxes)
+    check_ink(ink)
+    method, groups, records = settings.cube.method, None, None
+    if method == "adaptive":
+        ink, groups = group_written_inks(ink, partial(find_ink_pixels, page, settings.cube, device))
+        check_ink(ink)
+        if groups is None:
+            raise CannotJudge("insufficient_ink", "there are too few strokes to tell a second ink from noise")
+    word_of, words = _find_words(ink) if boxes is None else (_box_of(ink, boxes), list(boxes))
     word_lines = assign_lines(words)
     line_of = torch.tensor(word_lines, device=device)[word_of]
-    method, records = settings.cube.method, None
-    if method == "adaptive":
-        labels, decision = _judge_adaptive(ink, line_of)
+    if groups is not None:
+        labels, decision = groups.labels, _decide(ink, groups, line_of)
         if windows:
             records = sliding.labelled_windows(ink, line_of, labels, settings)
     else:
+        assert method != "adaptive"
         numbers, dense = line_of.unique(return_inverse=True)
         lines = sliding.split_lines(ink, dense, settings.window)
         names = sliding.SCORES_OF[method] if method != "schwarz" or not windows else ("schwarz", "p2p")
@@ -85,27 +99,25 @@ def spectrum_of(spectra: Tensor) -> np.ndarray:
     return torch.stack([mean, spread]).cpu().numpy()
 
 
-def _find_words(ink: InkPixels) -> tuple[InkPixels, Tensor, list[Box]]:
-    check_ink(ink)
+def _find_words(ink: InkPixels) -> tuple[Tensor, list[Box]]:
     word_of = word_blobs(ink.mask, ink.stroke_width)[ink.y, ink.x].unique(return_inverse=True)[1]
-    return ink, word_of, boxes_of(ink.x, ink.y, word_of)
+    return word_of, boxes_of(ink.x, ink.y, word_of)
 
 
-def _given_words(page: Page, ink: InkPixels, boxes: Sequence[Box]) -> tuple[InkPixels, Tensor, list[Box]]:
+def _within(page: Page, ink: InkPixels, boxes: Sequence[Box]) -> InkPixels:
+    for box in boxes:
+        page.check_box(box)
+    return ink.take(_box_of(ink, boxes) >= 0)
+
+
+def _box_of(ink: InkPixels, boxes: Sequence[Box]) -> Tensor:
     owner = torch.full(ink.shape, -1, dtype=torch.int32, device=ink.x.device)
     for number, box in enumerate(boxes):
-        page.check_box(box)
         owner[box.slices] = number
-    word_of = owner[ink.y, ink.x].long()
-    ink = ink.take(word_of >= 0)
-    check_ink(ink)
-    return ink, word_of[word_of >= 0], list(boxes)
+    return owner[ink.y, ink.x].long()
 
 
-def _judge_adaptive(ink: InkPixels, line_of: Tensor) -> tuple[Tensor, Decision]:
-    found = group_inks(ink)
-    if found is None:
-        raise CannotJudge("insufficient_ink", "there are too few strokes to tell a second ink from noise")
+def _decide(ink: InkPixels, found: InkGroups, line_of: Tensor) -> Decision:
     # A few stray pixels do not put an ink into a line.
     count = len(found.evidence)
     codes, sizes = (line_of * count + found.labels).unique(return_counts=True)
@@ -113,7 +125,7 @@ def _judge_adaptive(ink: InkPixels, line_of: Tensor) -> tuple[Tensor, Decision]:
     evidence = found.evidence.clamp(min=1e-9).log10().cpu().numpy()
     within, between = strongest(evidence, codes % count, codes // count) if len(codes) else (NO_EVIDENCE,) * 2
     near_miss = float(np.log10(max(found.closest_call, 1e-9)))
-    return found.labels, decide(max(within, near_miss), max(between, near_miss if line_of.any() else NO_EVIDENCE))
+    return decide(max(within, near_miss), max(between, near_miss if line_of.any() else NO_EVIDENCE))
 
 
 def _regions(

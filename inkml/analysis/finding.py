@@ -111,12 +111,13 @@ def can_found_an_ink(words: list[FoundWord]) -> np.ndarray:
     return np.array([each.sure for each in words]) & ~buried & (across >= LOWEST_CHARACTER * np.median(across))
 
 
-def handwriting_mask(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
-    """``[H, W]``: where a cube's false-colour picture shows handwriting."""
+def handwriting_chance(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
+    """``[H, W]``: how likely a cube's false-colour picture is to show handwriting, and 0 where it does not."""
     picture = page.picture()
     flat = flatten(picture, device, coarse=True)
     # An ink that shows in one channel alone is ink all the same.
     darkness = (CUBE_CONTRAST * flat.absorption.amax(0)).clamp(max=0.9)
     probability = finder.probability(darkness.expand(3, -1, -1)) * flat.plain * marks_of(darkness)
     probability *= (probability > SURE).sum() >= FEWEST_PIXELS  # else the page has no handwriting at all
-    return dilate(resize(probability[None], *picture.shape[:2])[0] > CUBE_LIKELY, flat.shrink)
+    chance = dilate(resize(probability[None], *picture.shape[:2])[0], flat.shrink)
+    return chance.mul_(chance > CUBE_LIKELY)

@@ -54,6 +54,9 @@ def scan(options: Namespace) -> int:
         options.model, settings, options.device, options.windows, reports, options.timeout or TIMEOUT, Path.cwd()
     )
     regions = read_regions(options.regions) if options.regions else None
+    if absent := [path for path in regions or () if not path.exists()]:
+        notice = f"{options.regions}: the boxes of {len(absent)} absent file(s) are unused; the first is {absent[0]}"
+        print(f"inkml: {_printable(notice)}", file=sys.stderr)
     documents = find_documents(_inputs(options), settings.kind, skip=out)
 
     say = tqdm.write if sys.stderr.isatty() else print  # the first keeps a live progress bar whole
@@ -93,7 +96,7 @@ def _summary(verdicts: Counter[str]) -> str:
 
     unjudged = sum(verdicts[name] for name in get_args(Unjudged))
     warning = f"\nNOT JUDGED: {unjudged} ({listed(get_args(Unjudged))}). These pages are not clean." if unjudged else ""
-    return f"{verdicts.total()} pages: {listed(get_args(Judged))}.{warning}"
+    return f"{verdicts.total()} page{'s' * (verdicts.total() != 1)}: {listed(get_args(Judged))}.{warning}"
 
 
 def compare(options: Namespace) -> int:

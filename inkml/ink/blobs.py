@@ -3,6 +3,8 @@
 import cv2
 import numpy as np
 
+from inkml.records import Box
+
 FEWEST_PIXELS = 24  # of a mark that is worth a look
 
 
@@ -25,3 +27,25 @@ def smeared(mask: np.ndarray, rows: float, columns: float) -> np.ndarray:
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
     return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+
+
+def letter_height(mask: np.ndarray) -> float:
+    stats = label_blobs(mask)[1]
+    return weighted_median(stats[:, 3], stats[:, 4])
+
+
+def parted(joined: np.ndarray, mask: np.ndarray, letter: float) -> np.ndarray:
+    """Cut through the tails and stems that tie words of neighbouring lines together."""
+    blobs, stats = label_blobs(joined)
+    reach = max(2, round(letter / 4))
+    for number in np.flatnonzero(stats[:, 3] > 2.2 * letter):
+        x, y, width, height, _ = stats[number].tolist()
+        area = Box(x, y, x + width, y + height).slices
+        own = blobs[area] == number + 1
+        ink = np.convolve((mask[area] & own).sum(1), np.ones(reach) / reach, "same")
+        lowest = cv2.erode(ink[:, None], np.ones((2 * round(letter) + 1, 1)))[:, 0]
+        banks = np.minimum(np.maximum.accumulate(ink), np.maximum.accumulate(ink[::-1])[::-1])
+        rows = (ink == lowest) & (ink < 0.4 * banks) & (banks > 0.3 * ink.max())
+        rows[1:] &= ~rows[:-1].copy()
+        joined[area][rows] &= ~own[rows]
+    return joined

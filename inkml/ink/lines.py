@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inkml.ink.blobs import letter_height, parted
 from inkml.ink.filters import dilate
 from inkml.records import Box
 
@@ -35,7 +36,10 @@ def boxes_of(x: Tensor, y: Tensor, labels: Tensor) -> list[Box]:
 
 def word_blobs(mask: Tensor, stroke_width: float) -> Tensor:
     """``[H, W]`` numbers that are shared by strokes close enough to form a word."""
-    return components(dilate(mask, round(0.5 * stroke_width), round(1.5 * stroke_width)))
+    strokes = mask.cpu().numpy()
+    joined = dilate(mask, round(0.5 * stroke_width), round(1.5 * stroke_width)).cpu().numpy().astype(np.uint8)
+    blobs = components(torch.from_numpy(parted(joined, strokes, letter_height(strokes))).to(mask.device))
+    return blobs.where(blobs > 0, dilate(blobs, 1))  # the cuts themselves
 
 
 def assign_lines(boxes: Sequence[Box]) -> list[int]:

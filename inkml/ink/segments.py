@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import torch
 
-from inkml.ink.blobs import FEWEST_PIXELS, label_blobs, smeared, weighted_median
+from inkml.ink.blobs import FEWEST_PIXELS, label_blobs, letter_height, parted, smeared
 from inkml.ink.lines import assign_lines
 from inkml.ink.orientation import skew_of
 from inkml.ink.pieces import cut_into_pieces
@@ -31,23 +31,6 @@ class Segment:
 
     def transposed(self) -> "Segment":
         return replace(self, box=self.box.transposed(), pieces=self.pieces.T)
-
-
-def _parted(joined: np.ndarray, mask: np.ndarray, letter: float) -> np.ndarray:
-    """Cut through the tails and stems that tie words of neighbouring lines together."""
-    blobs, stats = label_blobs(joined)
-    reach = max(2, round(letter / 4))
-    for number in np.flatnonzero(stats[:, 3] > 2.2 * letter):
-        x, y, width, height, _ = stats[number].tolist()
-        area = Box(x, y, x + width, y + height).slices
-        own = blobs[area] == number + 1
-        ink = np.convolve((mask[area] & own).sum(1), np.ones(reach) / reach, "same")
-        lowest = cv2.erode(ink[:, None], np.ones((2 * round(letter) + 1, 1)))[:, 0]
-        banks = np.minimum(np.maximum.accumulate(ink), np.maximum.accumulate(ink[::-1])[::-1])
-        rows = (ink == lowest) & (ink < 0.4 * banks) & (banks > 0.3 * ink.max())
-        rows[1:] &= ~rows[:-1].copy()
-        joined[area][rows] &= ~own[rows]
-    return joined
 
 
 def _with_spaced_characters_joined(joined: np.ndarray, letter: float) -> np.ndarray:
@@ -76,11 +59,10 @@ def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tens
         return []
     if sideways:
         every, mask, sure, depth = (np.ascontiguousarray(each.T) for each in arrays)
-    stats = label_blobs(mask)[1]
-    letter = weighted_median(stats[:, 3], stats[:, 4])
+    letter = letter_height(mask)
     # Where a stroke crosses a rule it counts as print, but it still holds its word together.
     linked = every & smeared(mask, 2 * CROSSING, 0)
-    joined = _parted(smeared(mask, LINE_GAP * letter, WORD_GAP * letter) | linked, mask, letter)
+    joined = parted(smeared(mask, LINE_GAP * letter, WORD_GAP * letter) | linked, mask, letter)
     blobs, stats = label_blobs(_with_spaced_characters_joined(joined, letter))
     faintest = max(FAINTEST, FAINTEST_SHARE * np.quantile(depth[mask], 0.9))
 

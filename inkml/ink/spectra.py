@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,13 @@ STRIP_VALUES = 1 << 22
 SMALLEST_MARK = 4
 
 
+class Search(NamedTuple):
+    """What the search for handwriting made of a raw cube's marks. Both are ``[H, W]``."""
+
+    chance: Tensor
+    rejected: Tensor
+
+
 @dataclass(frozen=True)
 class InkPixels:
     """Pixels in column order. ``spectra`` is ``[N, bands]``, relative to the paper wherever that was recorded."""
@@ -30,6 +38,7 @@ class InkPixels:
     spectra: Tensor
     shape: tuple[int, int]
     bands: np.ndarray | None = None  # which of the cube's bands the spectra hold
+    search: Search | None = None
 
     def __len__(self) -> int:
         return len(self.x)
@@ -106,7 +115,7 @@ def find_ink_pixels(
 ) -> InkPixels:
     """Ink is the given ``mask``, what is not zero in a cube whose paper is, or else what Sauvola's method finds.
 
-    Of the last, only what lies in the ``handwriting`` mask is kept. Saturated pixels are left out.
+    Of the last, only what has some chance of being ``handwriting`` is kept. Saturated pixels are left out.
     """
     reader = _Reader(page, settings, device)
     # An ink may fade in part of the spectrum, so each third of the bands gets its own picture.
@@ -120,8 +129,10 @@ def find_ink_pixels(
     paper_is_zero = recorded.float().mean() < 0.6 and erode(recorded, 6).sum() <= 0.3 * recorded.sum()
     found = recorded if paper_is_zero else _dark_marks(greys, recorded, settings.sauvola_k)
     ink = found if mask is None else mask.to(device) & recorded
+    search = None
     if handwriting is not None and not paper_is_zero:
-        ink = ink & handwriting()
+        search = Search(chance := handwriting(), ink & (chance == 0))
+        ink = ink & ~search.rejected
     bare = (recorded & ~dilate(found | ink, 2)).float()
 
     # The spectra may be a good part of the cube, so they are written once, straight into column order.
@@ -137,7 +148,7 @@ def find_ink_pixels(
             weighted = torch.cat([strip * bare[rows, :, None], bare[rows, :, None]], -1).permute(2, 0, 1)
             pooled = functional.avg_pool2d(weighted[None], PAPER_CELL, ceil_mode=True)[0]
             cells[:, rows.start // PAPER_CELL : rows.stop // PAPER_CELL] = pooled
-    pixels = InkPixels(x[order], y[order], values, (ink.shape[0], ink.shape[1]), reader.bands)
+    pixels = InkPixels(x[order], y[order], values, (ink.shape[0], ink.shape[1]), reader.bands, search)
     if not paper_is_zero and bare.any():
         _divide_by_paper(pixels, cells)
     return pixels if keep.all() else pixels.take(keep)

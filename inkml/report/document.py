@@ -30,12 +30,17 @@ def _mixed_lines(result: PageResult) -> dict[int, list[int]]:
     return {line: own for line, own in by_line.items() if len({result.regions[at].ink for at in own}) > 1}
 
 
+def _area(result: PageResult, region: int) -> int:
+    x0, y0, x1, y1 = result.regions[region].box
+    return (x1 - x0) * (y1 - y0)
+
+
 def _inks(result: PageResult) -> list[dict[str, object]]:
     mixed = {at for own in _mixed_lines(result).values() for at in own}
     inks = []
     for ink in sorted({region.ink for region in result.regions if region.ink is not None}):
         own = [at for at, region in enumerate(result.regions) if region.ink == ink]
-        shown = sorted(own, key=lambda at: at not in mixed)[:CROPS_PER_INK]
+        shown = sorted(sorted(own, key=lambda at: (at not in mixed, -_area(result, at)))[:CROPS_PER_INK])
         pictures = (overlay.fit_within(overlay.crop(result, at), 700) for at in shown)
         crops = [
             (at + 1, _data_url(overlay.encode(each, ".png"), "png")) for at, each in zip(shown, pictures, strict=True)

@@ -1,0 +1,74 @@
+"""Keeping print from passing for a second ink in a raw cube.
+
+The finder lets some print through where it touches writing, and its spectrum then stands out. The print that the
+finder did reject has that spectrum too, which gives the rest away.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from inkml.analysis.cube_inks import InkGroups, group_inks, whitening_of
+from inkml.ink.blobs import label_blobs
+from inkml.ink.cells import means_by
+from inkml.ink.segments import SURE
+from inkml.ink.spectra import InkPixels
+
+MOSTLY_PRINT = 0.5  # rejected pixels with an ink's spectrum, for each of its own
+CHARACTER_LENGTH, CHARACTER_HEIGHT = 5, 3  # in stroke widths
+SAMPLE = 20_000
+ROUNDS = 3
+
+
+def group_written_inks(ink: InkPixels, read: Callable[[Tensor], InkPixels]) -> tuple[InkPixels, InkGroups | None]:
+    """`group_inks`, and the pixels that were kept for it. ``read`` gives the cube's pixels under a mask."""
+    found, rejected = group_inks(ink), None
+    for _ in range(ROUNDS):
+        if found is None or ink.search is None or len(found.evidence) < 2:
+            break
+        count, sizes = int(ink.search.rejected.sum()), found.labels.bincount()
+        if count <= MOSTLY_PRINT * sizes[sizes > 0].min():
+            break
+        if rejected is None:
+            places = ink.search.rejected.flatten().nonzero()[:: 1 + count // SAMPLE, 0]
+            rejected = read(torch.zeros_like(ink.search.rejected).put_(places, places >= 0)).spectra
+        is_like_print = count * _shares_like(rejected, ink.spectra, found.labels) > MOSTLY_PRINT * sizes.cpu()
+        doubtful = torch.zeros_like(ink.x, dtype=torch.bool)
+        for number in is_like_print.nonzero()[:, 0].tolist():
+            own = found.labels == number
+            doubtful[own] = ~_in_sure_characters(ink, own, ink.search.chance)
+        if not doubtful.any():
+            break
+        ink = ink.take(~doubtful)
+        found = group_inks(ink) if len(ink) else None
+    return ink, found
+
+
+def _shares_like(others: Tensor, spectra: Tensor, labels: Tensor) -> Tensor:
+    """``[inks]``: the share of ``others`` that lie as near to each ink as most of its own pixels do."""
+    count = int(labels.max()) + 1
+    rows = [(labels == number).nonzero()[:, 0] for number in range(count)]
+    sample = torch.cat([own[:: 1 + len(own) // SAMPLE] for own in rows])
+    points, others = (functional.normalize(each.cpu().double(), dim=1) for each in (spectra[sample], others))
+    labels = labels[sample].cpu()
+    centres = means_by(points, labels, count)
+    offsets = points - centres[labels]
+    spread = offsets.T @ offsets / len(offsets)
+    whitening = whitening_of(spread + (1e-3 * spread.diag().mean() + 1e-12) * torch.eye(len(spread)))
+    lengths = (offsets @ whitening).norm(dim=1)
+    reach = torch.stack([lengths.where(labels == number, torch.nan).nanquantile(0.9) for number in range(count)])
+    distance, nearest = torch.cdist(others @ whitening, centres @ whitening).min(1)
+    return nearest[distance < reach[nearest]].bincount(minlength=count) / max(1, len(others))
+
+
+def _in_sure_characters(ink: InkPixels, own: Tensor, chance: Tensor) -> Tensor:
+    """Which of the ``own`` pixels lie in a stroke that is as large as a character and surely handwritten."""
+    strokes, stats = label_blobs(ink.paint(own).cpu().numpy())
+    y, x, width = ink.y[own], ink.x[own], ink.stroke_width
+    stroke, (height, area) = strokes[y.cpu().numpy(), x.cpu().numpy()] - 1, stats[:, 3:].T
+    sure = np.bincount(stroke, chance[y, x].cpu().numpy()) > SURE * area
+    large = (area > CHARACTER_LENGTH * width**2) & (height > CHARACTER_HEIGHT * width)
+    return torch.from_numpy((sure & large)[stroke]).to(own.device)
