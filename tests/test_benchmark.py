@@ -28,3 +28,11 @@ def test_a_wrong_output_is_reported(monkeypatch, tmp_path):
 
     case = Case("sum", "API", "run", lambda _: Contest(lambda: [1.0], {"peer": lambda: [1.1]}, close(0.01)))
     assert measure(case, Bench(torch.device("cpu"), torch.get_num_threads(), None, tmp_path))["wrong"]
+
+
+def test_all_the_papers_folds_are_timed_without_real_data(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    from benchmarks.contest import Bench
+    from benchmarks.training import training_cases
+
+    assert next(training_cases()).make(Bench(torch.device("cpu"), 1, None, tmp_path)).units == 420

@@ -4,8 +4,10 @@ import json
 import tempfile
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
+from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
@@ -18,11 +20,11 @@ from inkml.data.splits import Fold, make_folds
 from inkml.models.paper_mlp import PaperMLP
 from inkml.settings import validated
 
-PEER_FOLDS = 20
+PAPER_FOLDS, PEER_FOLDS = 420, 20
 
 
 def _paper_folds(bench: Bench) -> Contest:
-    """On a GPU the whole protocol; on a CPU its first 500 steps."""
+    """On a GPU the whole protocol; on a CPU its first 1,500 steps, which take both sides past the early plateau."""
     from inkml.evaluation.pairs import score_folds
     from inkml.training.config import TrainConfig
     from inkml.training.loop import Job
@@ -31,11 +33,14 @@ def _paper_folds(bench: Bench) -> Contest:
     data = (
         {"kind": "idrbt", "path": str(bench.data / "idrbt")} if bench.data else {"kind": "simulated", "documents": 100}
     )
-    split = {"kind": "unseen_pens", "validation": "pairs", "inner_folds": 10 if bench.data else 21}
-    model = {"kind": "paper_mlp"} | ({} if bench.device.type == "cuda" else {"steps": 500})
+    split = {"kind": "unseen_pens", "validation": "pairs", "inner_folds": 10}
+    model = {"kind": "paper_mlp"} | ({} if bench.device.type == "cuda" else {"steps": 1500})
     config = validated(TrainConfig, {"data": data, "model": model, "split": split, "device.kind": str(bench.device)})
     words, steps = config.data.load(), config.model.steps
-    folds, (described, pairs) = make_folds(words, config.split), describe_pairs(words, PaperMLP)
+    described, pairs = describe_pairs(words, PaperMLP)
+    # The simulator has fewer pens than the paper, so its folds are repeated.
+    repeated = islice(cycle(make_folds(words, config.split)), PAPER_FOLDS)
+    folds = [replace(fold, inner=number) for number, fold in enumerate(repeated)]
     sample = slice(0, None, len(folds) // PEER_FOLDS * (1 + steps // 1000))
 
     def ours(chosen: list[Fold]) -> list:
