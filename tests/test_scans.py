@@ -10,9 +10,10 @@ import inkml
 from inkml.analysis.grouping import group_words
 from inkml.analysis.page_doubt import light_doubt
 from inkml.data import degrade
-from inkml.data.forms import random_form
+from inkml.data.forms import random_form, with_stamp
 from inkml.data.samples import simulated_form
 from inkml.data.simulated import SCAN_SCALE, Phrase, random_text, write_page
+from inkml.records import Box
 
 LABELS = ["Pay to", "The sum of"]
 
@@ -138,7 +139,18 @@ def test_blank_and_printed_pages_have_too_little_ink():
         (random_form(900, 1300, rng) * 240 + rng.normal(0, 2, (900, 1300, 3))).clip(0).astype(np.uint8)
         for _ in range(6)
     ]
-    assert {inkml.scan(page).verdict for page in pages + forms} == {"insufficient_ink"}
+    pages += [with_stamp(form, Box(200, 200, 1100, 700), rng) for form in forms]
+    assert {inkml.scan(page).verdict for page in pages} == {"insufficient_ink"}
+
+
+def test_a_stamp_across_the_writing_is_no_second_ink_and_hides_none_beside_it(altered, inks):
+    lines = [[Phrase("the corner book shop", inks[1])], [Phrase("four hundred and ten only", inks[1])]]
+    scan, words = simulated_form(lines, LABELS)
+    results = [inkml.scan(with_stamp(scan, word.box, np.random.default_rng(n))) for n, word in enumerate(words)]
+    assert sum(result.verdict == "mixed_line" for result in results) <= 1
+    assert any("stamp" in (result.caution or "") for result in results)
+    assert inkml.scan(scan).caution is None
+    assert inkml.scan(with_stamp(altered[0], altered[1][-1].box, np.random.default_rng(0))).verdict == "mixed_line"
 
 
 @pytest.mark.parametrize("model", ["default", "paper_mlp"])

@@ -29,17 +29,17 @@ def group_written_inks(ink: InkPixels, read: Callable[[Tensor], InkPixels]) -> t
     for _ in range(ROUNDS):
         if found is None or ink.search is None or len(found.evidence) < 2:
             break
-        count, sizes = int(ink.search.rejected.sum()), found.labels.bincount()
-        if count <= MOSTLY_PRINT * sizes[sizes > 0].min():
-            break
-        if rejected is None:
-            places = ink.search.rejected.flatten().nonzero()[:: 1 + count // SAMPLE, 0]
-            rejected = read(torch.zeros_like(ink.search.rejected).put_(places, places >= 0)).spectra
-        is_like_print = count * _shares_like(rejected, ink.spectra, found.labels) > MOSTLY_PRINT * sizes.cpu()
+        count, sizes = int(ink.search.rejected.sum()), found.labels.bincount().cpu()
+        is_like_print = torch.zeros_like(sizes, dtype=torch.bool)
+        if count > MOSTLY_PRINT * sizes[sizes > 0].min():
+            if rejected is None:
+                places = ink.search.rejected.flatten().nonzero()[:: 1 + count // SAMPLE, 0]
+                rejected = read(torch.zeros_like(ink.search.rejected).put_(places, places >= 0)).spectra
+            is_like_print = count * _shares_like(rejected, ink.spectra, found.labels) > MOSTLY_PRINT * sizes
         doubtful = torch.zeros_like(ink.x, dtype=torch.bool)
-        for number in is_like_print.nonzero()[:, 0].tolist():
+        for number in sizes.nonzero()[:, 0].tolist():
             own = found.labels == number
-            doubtful[own] = ~_in_sure_characters(ink, own, ink.search.chance)
+            doubtful[own] = ~_written(ink, own, ink.search.chance, bool(is_like_print[number]))
         if not doubtful.any():
             break
         ink = ink.take(~doubtful)
@@ -64,11 +64,16 @@ def _shares_like(others: Tensor, spectra: Tensor, labels: Tensor) -> Tensor:
     return nearest[distance < reach[nearest]].bincount(minlength=count) / max(1, len(others))
 
 
-def _in_sure_characters(ink: InkPixels, own: Tensor, chance: Tensor) -> Tensor:
-    """Which of the ``own`` pixels lie in a stroke that is as large as a character and surely handwritten."""
+def _written(ink: InkPixels, own: Tensor, chance: Tensor, is_like_print: bool) -> Tensor:
+    """Which of an ink's ``own`` pixels to keep.
+
+    Specks alone make no ink. One that is like print keeps the strokes that are surely handwritten characters.
+    """
     strokes, stats = label_blobs(ink.paint(own).cpu().numpy())
     y, x, width = ink.y[own], ink.x[own], ink.stroke_width
-    stroke, (height, area) = strokes[y.cpu().numpy(), x.cpu().numpy()] - 1, stats[:, 3:].T
-    sure = np.bincount(stroke, chance[y, x].cpu().numpy()) > SURE * area
-    large = (area > CHARACTER_LENGTH * width**2) & (height > CHARACTER_HEIGHT * width)
-    return torch.from_numpy((sure & large)[stroke]).to(own.device)
+    stroke, (breadth, height, area) = strokes[y.cpu().numpy(), x.cpu().numpy()] - 1, stats[:, 2:].T
+    kept = np.full(len(area), np.maximum(breadth, height).max() > CHARACTER_HEIGHT * width)
+    if is_like_print:
+        sure = np.bincount(stroke, chance[y, x].cpu().numpy()) > SURE * area
+        kept = sure & (area > CHARACTER_LENGTH * width**2) & (height > CHARACTER_HEIGHT * width)
+    return torch.from_numpy(kept[stroke]).to(own.device)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from operator import itemgetter
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -24,30 +25,40 @@ from inkml.records import Box
 MARGIN = 3  # of paper around a word, in the finder's pixels
 LOWEST_CHARACTER = 0.55  # of the usual word's spread across its line
 DARK = 0.4
+STAMP_LIKELY, STAMP_MARGIN = 0.3, 2
+MOST_STAMPED = 0.2  # of a word that can count as an ink of its own
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
 CUBE_LIKELY = 0.15
 UPRIGHT_HESITATION = 0.11  # past this, the page may be upside down
 
 
-def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) -> tuple[list[Segment], int]:
-    """The words of ``[H, W, 3]``, in the frame of the page shrunk by the returned factor."""
+class Sighting(NamedTuple):
+    hesitation: float
+    writing: Tensor
+    stamp: Tensor
+
+
+def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) -> tuple[list[Segment], Tensor, int]:
+    """The words of ``[H, W, 3]`` and where it is stamped, in the frame of the page shrunk by the returned factor."""
     flat = flatten(rgb, device)
     darkness = torch.maximum(luma(flat.absorption), 0.7 * flat.absorption.amax(0))  # red and yellow are bright
     marks = marks_of(darkness)
 
-    def seen_after(turns: int) -> tuple[float, Tensor]:
+    def seen_after(turns: int) -> Sighting:
         turned = flat.absorption.rot90(turns, (1, 2)) if turns else flat.absorption  # even no turn would copy
-        probability = finder.probability(turned).rot90(-turns).mul_(flat.plain)
-        on_marks = probability * marks
-        return float((on_marks * (1 - on_marks)).sum() / on_marks.sum().clamp(min=FEWEST_PIXELS)), probability
+        writing, stamp = (each.rot90(-turns) if turns else each for each in finder.probabilities(turned))
+        on_marks = writing.mul_(flat.plain) * marks
+        hesitation = (on_marks * (1 - on_marks)).sum() / on_marks.sum().clamp(min=FEWEST_PIXELS)
+        return Sighting(float(hesitation), writing, stamp)
 
     # The finder knows upright writing best, and hesitates least when the page is the right way up.
-    hesitation, probability = seen_after(0)
-    if sideways := lies_on_its_side((marks & (probability > 0.5)).cpu().numpy()):
-        probability = min(seen_after(1), seen_after(-1), key=itemgetter(0))[1]
-    elif hesitation > UPRIGHT_HESITATION:
-        probability = min((hesitation, probability), seen_after(2), key=itemgetter(0))[1]
-    return segment(marks, probability, darkness, sideways), flat.shrink
+    seen = seen_after(0)
+    if sideways := lies_on_its_side((marks & (seen.writing > 0.5)).cpu().numpy()):
+        seen = min(seen_after(1), seen_after(-1), key=itemgetter(0))
+    elif seen.hesitation > UPRIGHT_HESITATION:
+        seen = min(seen, seen_after(2), key=itemgetter(0))
+    stamped = dilate(seen.stamp > STAMP_LIKELY, STAMP_MARGIN)
+    return segment(marks, seen.writing, darkness, sideways), stamped, flat.shrink
 
 
 def enlarged(found: Segment, shrink: int, shape: tuple[int, ...]) -> tuple[Box, np.ndarray]:
@@ -66,6 +77,7 @@ class FoundWord:
     word: Word
     pieces: Tensor
     sure: bool
+    stamped: bool = False
 
     def part(self, first: int, last: int) -> "FoundWord":
         """Pieces ``first`` to ``last`` inclusive."""
@@ -89,12 +101,17 @@ class FoundWord:
 
 def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[FoundWord]:
     rgb = page.rgb()
-    segments, shrink = find_segments(rgb, finder, device)
-    words = []
+    segments, stamped, shrink = find_segments(rgb, finder, device)
+    words, stamped_page = [], stamped.cpu().numpy()
     for each in segments:
         box, labels = enlarged(each, shrink, rgb.shape)
-        pieces = upload(torch.from_numpy(labels), device)
-        words.append(FoundWord(box, each.line, Word.of(rgb[box.slices], device, pieces > 0), pieces, each.sure))
+        own, share = labels > 0, 0.0
+        if (stamp := stamped_page[Box(*(value // shrink for value in box)).slices]).any():
+            stamp = stamp.repeat(shrink, 0).repeat(shrink, 1)
+            own, share = own & ~stamp, float(stamp[own].mean())
+        pieces, allowed = (upload(torch.from_numpy(mask), device) for mask in (labels, own))
+        word, hidden = Word.of(rgb[box.slices], device, allowed), share > MOST_STAMPED
+        words.append(FoundWord(box, each.line, word, pieces, each.sure and not hidden, hidden))
     return words
 
 
@@ -117,7 +134,7 @@ def handwriting_chance(page: Page, finder: WritingFinder, device: torch.device) 
     flat = flatten(picture, device, coarse=True)
     # An ink that shows in one channel alone is ink all the same.
     darkness = (CUBE_CONTRAST * flat.absorption.amax(0)).clamp(max=0.9)
-    probability = finder.probability(darkness.expand(3, -1, -1)) * flat.plain * marks_of(darkness)
+    probability = finder.probabilities(darkness.expand(3, -1, -1))[0] * flat.plain * marks_of(darkness)
     probability *= (probability > SURE).sum() >= FEWEST_PIXELS  # else the page has no handwriting at all
     chance = dilate(resize(probability[None], *picture.shape[:2])[0], flat.shrink)
     return chance.mul_(chance > CUBE_LIKELY)

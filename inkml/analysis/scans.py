@@ -22,6 +22,7 @@ from inkml.records import Box, CannotJudge, Finding, InputError, Region
 MAX_REGIONS = 3000
 WHOLE_WORD = 60  # stroke widths of pen line, about two characters; less counts as a fragment
 UNEVEN = "the light or the paper is uneven, so only clear differences show; a flat-bed scan shows more"
+STAMPED = "some writing seems to lie under a stamp, so a second ink there may not show"
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Writing:
     sure: np.ndarray  # of the judged: certainly handwriting
     descriptions: Descriptions
     pairs: Tensor
+    stamped: bool = False
 
 
 def check_page(page: Page) -> None:
@@ -69,13 +71,17 @@ def given_writing(page: Page, boxes: Sequence[Box], model: PairModel) -> Writing
 
 def found_writing(page: Page, finder: WritingFinder, model: PairModel) -> Writing:
     found = find_words(page, finder, model.device)
+    stamped = any(each.stamped for each in found)
     if not any(each.sure for each in found):
-        raise CannotJudge("insufficient_ink", "no handwriting was found; if there is some, mark it with --regions")
+        where = " clear of stamps" * stamped
+        raise CannotJudge(
+            "insufficient_ink", f"no handwriting was found{where}; if there is some, mark it with --regions"
+        )
     _check_count(len(found))
     check_page(page)
     found = split_where_ink_changes(found, model, _light_doubt([each.word for each in found]))
     boxes, lines, words = zip(*((each.box, each.line, each.word) for each in found), strict=True)
-    return _describe(boxes, lines, words, model, can_found_an_ink(found))
+    return replace(_describe(boxes, lines, words, model, can_found_an_ink(found)), stamped=stamped)
 
 
 def _describe(
@@ -123,7 +129,7 @@ def judge_writing(writing: Writing, log_lr: np.ndarray) -> Finding:
     regions = [Region(box, lines[at], inks.get(at)) for at, box in enumerate(writing.boxes)]
     evidence = np.full((len(regions),) * 2, np.nan, np.float32)
     evidence[np.ix_(writing.judged, writing.judged)] = log10_lr
-    caution = UNEVEN if light > 0.5 else None
+    caution = "; ".join([UNEVEN] * (light > 0.5) + [STAMPED] * writing.stamped) or None
     return Finding(**vars(decision), regions=regions, caution=caution, pair_evidence=evidence)
 
 

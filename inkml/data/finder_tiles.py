@@ -9,13 +9,15 @@ import torch
 from inkml.data.cache import cached_array
 from inkml.data.degrade import as_bytes
 from inkml.data.finder_labels import WRITING, finder_pages, flat
-from inkml.data.forms import printed_scrap, random_form
+from inkml.data.forms import lone_stamp, printed_scrap, random_form
 from inkml.data.handwriting import GLYPHS, Writer, write_word
 from inkml.data.labelled_pages import LabelledPage
 
 TILE, CELL = 128, 16
 FORMS, FORM_SIZE = 400, (640, 896)
 GENERATED_WORDS, PRINTED_SCRAPS = 400, 4000
+STAMP_REACH = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (11, 11))
+STAMP_COLOURS = np.array([(1, 0.9, 0.35), (0.75, 1, 0.4), (0.2, 1, 0.9), (1, 0.45, 0.7), (1, 1, 1)])  # absorption
 
 
 def _in_black(cover: np.ndarray) -> np.ndarray:
@@ -59,12 +61,17 @@ class Tiles:
         self.words = [word for page in real for word in page.words]
         self.words += [_generated_word(rng) for _ in range(min(GENERATED_WORDS, 50 + len(self.words) // 2))]
         self.scraps = [_in_black(0.9 * printed_scrap(rng)) for _ in range(PRINTED_SCRAPS)]
+        stamps = (_in_black(lone_stamp(rng)) for _ in range(PRINTED_SCRAPS // 5))
+        self.stamps = [(stamp, _marked_places(stamp)) for stamp in stamps]
         # Rare papers are drawn more often than their share.
         counts = np.array([sum(other.paper == page.paper for other in pages) for page in pages]) ** -0.7
         self.odds = counts / counts.sum()
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[torch.Tensor, torch.Tensor]:
-        """Absorption ``[count, 3, TILE, TILE]``, and labels that are 0, 1 or, where unknown, between."""
+        """Absorption ``[count, 3, TILE, TILE]``, and labels ``[count, 2, TILE, TILE]``: handwriting, near a stamp.
+
+        A label is 0, 1 or, where unknown, between.
+        """
         tiles, labels = zip(*(self._tile(rng) for _ in range(count)), strict=True)
         return torch.from_numpy(np.stack(tiles)), torch.from_numpy(np.stack(labels))
 
@@ -82,6 +89,11 @@ class Tiles:
         for _ in range(rng.choice(3, p=(0.35, 0.45, 0.2))):  # placed and coloured like the words: only shape tells
             scrap = _placed(self.scraps[rng.integers(PRINTED_SCRAPS)], scale, angle, rng)
             light, label = light * (1 - scrap), label * (scrap.max(0) < 0.3)
+        near_stamp = np.zeros_like(label)
+        if rng.random() < 0.22:  # across whatever is written
+            stamp = self._stamp(scale, rng)
+            light, label = light * (1 - stamp), label * (stamp.max(0) < 0.2)
+            near_stamp = cv2.dilate((stamp.max(0) > 0.1).astype(np.float32), STAMP_REACH)
         for _ in range(rng.choice(4, p=(0.5, 0.4, 0.1, 0) if is_real else (0.25, 0.35, 0.25, 0.15))):
             word = self._word(scale, angle, rng)
             # Where a stroke crosses print, its colour is no evidence.
@@ -97,7 +109,13 @@ class Tiles:
         noise = (rng.random((TILE, TILE), np.float32) - 0.5) * rng.uniform(0, 0.08) + rng.uniform(0, 0.04)
         tile = tile * rng.uniform(0.6, 1.15) + noise
         turns = int(rng.integers(4)) if rng.random() < 0.15 else 0
-        return np.rot90(tile, turns, (1, 2)), np.rot90(label, turns)
+        return np.rot90(tile, turns, (1, 2)), np.rot90(np.stack([label, near_stamp]), turns, (1, 2))
+
+    def _stamp(self, scale: float, rng: np.random.Generator) -> np.ndarray:
+        stamp, places = self.stamps[rng.integers(len(self.stamps))]
+        colour = (rng.choice(STAMP_COLOURS) + rng.normal(0, 0.1, 3)).clip(0, 1).astype(np.float32)
+        view = _view(cv2.blur(stamp, (2, 2)), rng.choice(places), 0.5 * scale, rng.normal(0, 20), rng)
+        return view * colour[:, None, None]
 
     def _word(self, scale: float, angle: float, rng: np.random.Generator) -> np.ndarray:
         word = self.words[rng.integers(len(self.words))]

@@ -9,9 +9,12 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from inkml.records import Box
+
 # Matplotlib ships these.
 FONTS = """DejaVuSans DejaVuSans-Bold DejaVuSans-Oblique DejaVuSansMono DejaVuSansMono-Bold DejaVuSerif DejaVuSerif-Bold
 DejaVuSerif-Italic STIXGeneral STIXGeneralBol STIXGeneralItalic cmr10 cmss10 cmtt10 cmtt10 cmb10""".split()  # noqa: SIM905
+LARGEST_STAMP = 200  # radius
 LETTERS = "eeeeetttaaaooiinnsshrrdlcumwfgypbvkjxqz"
 # Currency signs, and Greek, Cyrillic, Armenian, Hebrew and Georgian letters. The first two fonts have them all.
 SIGNS = "$&%#@?*\u00a3\u00a5\u20ac\u20b9\u20b1\u20a6\u20a9\u20aa\u20ba\u20bd"
@@ -124,17 +127,25 @@ class Form:
             layer.point(lambda v: 255 - v) if self.rng.random() < 0.3 else layer, self.rng.uniform(0.1, 0.4), 0.9
         )
 
-    def stamp(self) -> None:
+    def stamp(self, x: int, y: int) -> None:
+        """A ring, an oval or a frame around a few words. A fresh one is as crisp and smooth as a pen's line."""
         layer, draw = self._layer()
-        (x, y), radius = self._place(), self._between(70, 200)
-        outline = draw.ellipse if self.rng.random() < 0.6 else draw.rectangle
-        for size in (radius, radius * self.rng.uniform(0.6, 0.95)):
-            outline((x - size, y - size, x + size, y + size), outline=255, width=self._between(2, 7))
-        face = font(str(self.rng.choice(FONTS)), radius // 4)
-        draw.multiline_text(
-            (x, y), "\n".join(self._words(1).upper() for _ in range(3)), 255, face, "mm", align="center"
-        )
-        self._print(layer.rotate(self.rng.uniform(-40, 40), center=(x, y)), self.rng.uniform(0.3, 0.9), 0.7, worn=True)
+        radius = self._between(60, LARGEST_STAMP)
+        flatness = 1 if self.rng.random() < 0.4 else self.rng.uniform(0.35, 1)
+        inner = radius * self.rng.uniform(0.6, 0.95)
+        shape, corner = self.rng.random(), self.rng.uniform(0, 0.3) * radius * flatness
+        for size in (radius, inner)[: self.rng.integers(1, 3)]:
+            box, width = (x - size, y - size * flatness, x + size, y + size * flatness), self._between(2, 8)
+            if shape < 0.7:
+                draw.ellipse(box, outline=255, width=width)
+            else:
+                draw.rounded_rectangle(box, corner, outline=255, width=width)
+        lines = int(self.rng.integers(1, 4))
+        face = font(str(self.rng.choice(FONTS)), round(radius * self.rng.uniform(0.3, 0.5) / lines**0.5))
+        text = "\n".join(self._words(1).upper() for _ in range(lines))
+        draw.multiline_text((x, y), text, 255, face, "mm", align="center")
+        layer = layer.rotate(self.rng.uniform(-40, 40), Image.Resampling.BILINEAR, center=(x, y))
+        self._print(layer, self.rng.uniform(0.4, 0.95), 0.7, worn=self.rng.random() < 0.55)
 
     def emblem(self) -> None:
         """A logo, a punched hole or a bar code."""
@@ -175,10 +186,26 @@ def printed_scrap(rng: np.random.Generator) -> np.ndarray:
     return np.asarray(_restyled(layer, rng), np.float32) / 255
 
 
+def lone_stamp(rng: np.random.Generator) -> np.ndarray:
+    """``[h, w]`` absorption of a rubber stamp's mark."""
+    middle = round(1.2 * LARGEST_STAMP)
+    form = Form(2 * middle, 2 * middle, rng)
+    form.stamp(middle, middle)
+    return 1 - form.light.min(2)
+
+
+def with_stamp(rgb: np.ndarray, across: Box, rng: np.random.Generator) -> np.ndarray:
+    """A copy of an 8-bit scan, with a simulated stamp somewhere on the box."""
+    form = Form(rgb.shape[0], rgb.shape[1], rng)
+    form.stamp(int(rng.integers(across.x0, across.x1)), int(rng.integers(across.y0, across.y1)))
+    return (rgb * cv2.GaussianBlur(form.light, (0, 0), 0.7)).round().astype(np.uint8)
+
+
 def random_form(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
+    """``[H, W, 3]`` light. It has no stamp, since the finder is also taught where those are."""
     form = Form(height, width, rng)
-    parts = (form.pattern, form.rules, form.text, form.serial_number, form.stamp, form.emblem)
-    for draw, mean in zip(parts, (0.3, 1.3, 2.2, 0.8, 0.5, 2.2), strict=True):
+    parts = (form.pattern, form.rules, form.text, form.serial_number, form.emblem)
+    for draw, mean in zip(parts, (0.3, 1.3, 2.2, 0.8, 2.2), strict=True):
         for _ in range(min(rng.poisson(mean), round(2 * mean + 0.5))):
             draw()
     return form.light

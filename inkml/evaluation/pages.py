@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 
 from inkml.analysis.scanner import Scanner, Task
+from inkml.data.forms import with_stamp
 from inkml.data.labelled_pages import LabelledPage, LabelledWord, derived_pages, keep_only, labelled_pages
 from inkml.data.sources import Idrbt, Words
 from inkml.data.splits import Fold, make_folds
@@ -27,7 +28,7 @@ from inkml.training.writing_finder import fit_finder
 
 FOUND_SHARE = 0.5  # of a word's ink, inside judged regions
 ALARM_RATE = 0.05
-KINDS = ("as_written", "single_ink", "one_word", "digits_only")
+KINDS = ("as_written", "single_ink", "one_word", "digits_only", "as_written, stamped", "single_ink, stamped")
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,12 @@ def judge_page(page: LabelledPage, model: PairModel, finder: Path, device: str, 
     rng = np.random.default_rng(list(page.path.stem.encode()))
     versions = {"as_written": rgb}
     if derive:
-        versions |= {kind: keep_only(rgb, page, kept, rng) for kind, kept in derived_pages(page, rng).items()}
+        derived = derived_pages(page, rng)
+        versions |= {kind: keep_only(rgb, page, kept, rng) for kind, kept in derived.items()}
+        if original := derived.get("single_ink"):
+            box, seed = original[rng.integers(len(original))].box, rng.integers(2**32)
+            for kind in ("as_written", "single_ink"):  # the same stamp on both
+                versions[f"{kind}, stamped"] = with_stamp(versions[kind], box, np.random.default_rng(seed))
     results = dict(zip(versions, scanner.judge([Task(Page.of(each)) for each in versions.values()]), strict=True))
     written, inside = results["as_written"], np.zeros(rgb.shape[:2], bool)
     for box in (*(word.box for word in page.words), *page.other):

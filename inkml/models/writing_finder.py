@@ -1,4 +1,7 @@
-"""A small U-Net that tells handwriting from print, rules, stamps, patterns and show-through."""
+"""A small U-Net that tells handwriting from print, rules, stamps, patterns and show-through.
+
+A stamp's outline is much like a pen's line, and tints what it crosses. So the network also marks what lies near one.
+"""
 
 from functools import lru_cache
 from itertools import pairwise
@@ -26,6 +29,11 @@ def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequ
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
+def doubled(maps: Tensor) -> Tensor:
+    """``[*, H, W]`` to ``[*, 2 H, 2 W]``."""
+    return torch.stack([maps, maps], -1).flatten(-2).repeat_interleave(2, -2)
+
+
 class WritingFinder(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -36,10 +44,13 @@ class WritingFinder(nn.Module):
         self.context = nn.Sequential(_layer(WIDTHS[-1], WIDTHS[-1]), _layer(WIDTHS[-1], WIDTHS[-1]))
         self.narrow = nn.ModuleList(nn.Conv2d(deep, shallow, 1) for shallow, deep in pairwise(WIDTHS))
         self.up = nn.ModuleList(_layer(width, width) for width in WIDTHS[:-1])
-        self.head = nn.Conv2d(WIDTHS[0], 4, 1)
+        self.head = nn.Conv2d(WIDTHS[0], 5, 1)
 
-    def forward(self, absorption: Tensor) -> Tensor:
-        """Logits ``[B, H, W]`` for ``[B, 3, H, W]``, whose sides are multiples of `STRIDE`."""
+    def forward(self, absorption: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits of handwriting ``[B, H, W]``, and of being near a stamp ``[B, H / 2, W / 2]``.
+
+        The sides of the ``[B, 3, H, W]`` input are multiples of `STRIDE`.
+        """
         levels = [absorption.contiguous(memory_format=torch.channels_last)]
         for down in self.down:
             levels.append(down(levels[-1]))
@@ -49,22 +60,25 @@ class WritingFinder(nn.Module):
             x = up(functional.interpolate(narrow(x), scale_factor=2).add_(levels.pop()))
         # The head and a pixel shuffle, written so that channels stay last.
         logits = functional.linear(x.permute(0, 2, 3, 1), self.head.weight.flatten(1), self.head.bias)
-        return torch.stack([logits[..., :2].flatten(2), logits[..., 2:].flatten(2)], 2).flatten(1, 2)
+        writing = torch.stack([logits[..., :2].flatten(2), logits[..., 2:4].flatten(2)], 2).flatten(1, 2)
+        return writing, logits[..., 4]
 
     @torch.no_grad()
-    def probability(self, absorption: Tensor) -> Tensor:
-        """``[H, W]`` for a ``[3, H, W]`` page of any size, in strips of bounded memory."""
+    def probabilities(self, absorption: Tensor) -> tuple[Tensor, Tensor]:
+        """Of handwriting and of a stamp, both ``[H, W]``, for a ``[3, H, W]`` page, in strips of bounded memory."""
         height, width = absorption.shape[1:]
         # Training tiles were resampled and never brighter than their paper; crisp print would be new to the network.
         size = (1, 3, height + -height % STRIDE, width + -width % STRIDE)
         padded = torch.empty(size, device=absorption.device, memory_format=torch.channels_last).zero_()
         for source, target in zip(absorption, padded[0], strict=True):
             target[:height, :width] = blur(source.clamp(min=0), 0.5).add_(0.02)
-        rows, strips = STRIDE * max(16, STRIP_PIXELS // (STRIDE * width)), []
+        rows, writing, stamps = STRIDE * max(16, STRIP_PIXELS // (STRIDE * width)), [], []
         for top in range(0, height, rows):
             above = min(top, STRIP_MARGIN)
-            strips.append(self(padded[:, :, top - above : top + rows + STRIP_MARGIN])[0, above : above + rows])
-        return torch.cat(strips)[:height, :width].sigmoid_()
+            fine, coarse = self(padded[:, :, top - above : top + rows + STRIP_MARGIN])
+            writing.append(fine[0, above : above + rows])
+            stamps.append(coarse[0, above // 2 : (above + rows) // 2])
+        return torch.cat(writing)[:height, :width].sigmoid_(), doubled(torch.cat(stamps).sigmoid_())[:height, :width]
 
     def fused(self) -> "WritingFinder":
         """Fold each batch norm into its convolution, for inference only."""

@@ -14,10 +14,18 @@ from torch.nn import functional
 from inkml import __version__
 from inkml.data.finder_tiles import Tiles
 from inkml.data.labelled_pages import LabelledPage
-from inkml.models.writing_finder import WritingFinder, save_finder
+from inkml.models.writing_finder import WritingFinder, doubled, save_finder
 from inkml.ops.devices import has_bfloat16, resolve_device, upload
 from inkml.training.config import FinderRecipe, TrainConfig
 from inkml.training.loop import one_cycle, run_lightning
+
+STAMP_WEIGHT = 0.5
+
+
+def _loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
+    weights = weights * ((labels - 0.5).abs() > 0.4)
+    total = functional.binary_cross_entropy_with_logits(logits.float(), labels.round(), weights, reduction="sum")
+    return total / weights.sum().clamp(min=1)
 
 
 class FinderTraining(pl.LightningModule):
@@ -32,11 +40,9 @@ class FinderTraining(pl.LightningModule):
         rng = np.random.default_rng([self.seed, self.global_step, self.global_rank])
         tiles, labels = (upload(each, self.device) for each in self.tiles.draw(self.recipe.tiles_per_step, rng))
         # Only marks are ever asked about, so bare paper counts for little.
-        weights = ((tiles.mean(1) - 0.08) * 4).clamp(0.01, 1) * ((labels - 0.5).abs() > 0.4)
-        losses = functional.binary_cross_entropy_with_logits(
-            self.finder(tiles).float(), labels.round(), weights, reduction="sum"
-        )
-        loss = losses / weights.sum().clamp(min=1)
+        marks = ((tiles.mean(1) - 0.08) * 4).clamp(0.01, 1)
+        writing, stamps = self.finder(tiles)
+        loss = _loss(writing, labels[:, 0], marks) + STAMP_WEIGHT * _loss(doubled(stamps), labels[:, 1], marks)
         if self.logger and self.global_step % 10 == 0:
             self.logger.log_metrics({"train/loss": loss.item()}, self.global_step)
         return loss
