@@ -14,7 +14,7 @@ if [ -e "$venv" ]; then echo "$venv exists already" >&2; exit 2; fi
 bin=$(cd "$venv/bin" && pwd)
 
 if [ "$1" = git ]; then
-    source="git+file://$root"
+    source="git+file://localhost$root"  # older pips want a host in a named requirement
 else
     # From a copy, so that nothing left by an earlier build gets in.
     mkdir "$work/tree"
