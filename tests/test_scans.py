@@ -13,6 +13,7 @@ from inkml.data import degrade
 from inkml.data.forms import random_form, with_stamp
 from inkml.data.samples import simulated_form
 from inkml.data.simulated import SCAN_SCALE, Phrase, random_text, write_page
+from inkml.ink.lines import assign_lines
 from inkml.records import Box
 
 LABELS = ["Pay to", "The sum of"]
@@ -263,3 +264,9 @@ def test_a_word_between_two_inks_does_not_mix_the_line_that_it_matches():
     kind = np.array([0, 0, 0, 0, 1, 1, 1, 2])
     evidence = np.array([[-2, 2.5, -1], [2.5, -2, 0.3], [-1, 0.3, 0]])[np.ix_(kind, kind)]
     assert group_words(evidence, (kind > 0) * 1, np.ones(8))[1].verdict == "multiple_inks"
+
+
+def test_a_mark_far_along_the_same_row_is_in_another_line():
+    logo, date, beside = Box(0, 0, 100, 100), Box(1500, 0, 1900, 100), Box(2000, 0, 2200, 100)
+    first, second, third = assign_lines([logo, date, beside])
+    assert first != second == third

@@ -1,6 +1,6 @@
 """Finding the handwriting on a page that came with no boxes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple
@@ -78,6 +78,7 @@ class FoundWord:
     pieces: Tensor
     sure: bool
     stamped: bool = False
+    cut_off: bool = False  # the lesser part of a word that was split
 
     def part(self, first: int, last: int) -> "FoundWord":
         """Pieces ``first`` to ``last`` inclusive."""
@@ -85,7 +86,7 @@ class FoundWord:
         inner, word = self.word.part(chosen)
         box = Box(self.box.x0 + inner.x0, self.box.y0 + inner.y0, self.box.x0 + inner.x1, self.box.y0 + inner.y1)
         pieces = ((self.pieces - (first - 1)) * chosen)[inner.slices]
-        return FoundWord(box, self.line, word, pieces, self.sure)
+        return replace(self, box=box, word=word, pieces=pieces)
 
     def is_joined_after(self, piece: int) -> bool:
         return bool((dilate(self.pieces > piece, 1) & (self.pieces <= piece) & (self.pieces > 0)).any())

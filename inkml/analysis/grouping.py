@@ -8,8 +8,8 @@ import numpy as np
 from inkml.records import NO_EVIDENCE, Judged, verdict_of
 
 START_GROUPS = 24
-REQUIRED = 1.6  # log10 LR that parts two groups on a page of ten words
-REQUIRED_IN_LINE = 1.2  # and what their words in one line must show by themselves
+REQUIRED = 1.45  # log10 LR that parts two groups on a page of ten words
+REQUIRED_IN_LINE = 1.05  # and what their words in one line must show by themselves
 PAGE_GROWTH = 1.25  # a little over what exact likelihood ratios would need
 CORROBORATION, MOST_CORROBORATING = 0.4, 8
 

@@ -21,6 +21,7 @@ from inkml.records import Box, CannotJudge, Finding, InputError, Region
 
 MAX_REGIONS = 3000
 WHOLE_WORD = 60  # stroke widths of pen line, about two characters; less counts as a fragment
+PICKED_FOR_DIFFERING = 0.5  # log10 LR: a cut is the best of several, so what it splits off differs partly by chance
 UNEVEN = "the light or the paper is uneven, so only clear differences show; a flat-bed scan shows more"
 STAMPED = "some writing seems to lie under a stamp, so a second ink there may not show"
 
@@ -37,6 +38,7 @@ class Writing:
     descriptions: Descriptions
     pairs: Tensor
     stamped: bool = False
+    cut_off: Sequence[int] = ()  # the words that were split off others
 
 
 def check_page(page: Page) -> None:
@@ -81,7 +83,8 @@ def found_writing(page: Page, finder: WritingFinder, model: PairModel) -> Writin
     check_page(page)
     found = split_where_ink_changes(found, model, _light_doubt([each.word for each in found]))
     boxes, lines, words = zip(*((each.box, each.line, each.word) for each in found), strict=True)
-    return replace(_describe(boxes, lines, words, model, can_found_an_ink(found)), stamped=stamped)
+    writing = _describe(boxes, lines, words, model, can_found_an_ink(found))
+    return replace(writing, stamped=stamped, cut_off=[at for at, each in enumerate(found) if each.cut_off])
 
 
 def _describe(
@@ -114,7 +117,8 @@ def judge_writing(writing: Writing, log_lr: np.ndarray) -> Finding:
     light = _light_doubt([writing.words[at] for at in writing.judged])
     judged_lines, corners = writing.lines[writing.judged], np.array(writing.boxes)[writing.judged]
     log10_lr = discounted(log_lr / LN_10, papers, light, judged_lines, corners.sum(1))
-    sure = writing.sure
+    sure, cut_off = writing.sure, np.isin(writing.judged, writing.cut_off)
+    log10_lr -= PICKED_FOR_DIFFERING * (cut_off[:, None] | cut_off) * (1 - np.eye(len(cut_off)))
     ink, width = np.array([(writing.words[at].ink_pixels, writing.words[at].stroke_width) for at in writing.judged]).T
     weights = (ink[sure] / np.median(width[sure]) ** 2 / WHOLE_WORD).clip(max=1)
     groups, decision = group_words(log10_lr[np.ix_(sure, sure)], judged_lines[sure], weights)

@@ -1,5 +1,7 @@
 """Cutting found words where their ink changes."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -24,13 +26,18 @@ def split_where_ink_changes(words: list[FoundWord], model: PairModel, doubt: flo
         cuts = _likeliest_cuts(words, model)
         settled += [word for word, cut in zip(words, cuts, strict=True) if not cut]
         trials = [(word, cut) for word, cut in zip(words, cuts, strict=True) if cut]
-        sides = [side for word, cut in trials for side in (word.part(1, cut), word.part(cut + 1, word.count))]
+        sides = [side for word, cut in trials for side in _sides(word, cut)]
         joined = torch.tensor([word.is_joined_after(cut) for word, cut in trials])
         evidence = _weigh(sides, torch.arange(len(sides)).view(-1, 2), model) - doubt * LN_10 - WITHIN_A_STROKE * joined
         confirmed = (evidence > CHANGE_OF_INK).tolist()
         settled += [word for (word, _), split in zip(trials, confirmed, strict=True) if not split]
         words = [side for at, side in enumerate(sides) if confirmed[at // 2]]
     return sorted(settled + words, key=lambda word: (word.line, word.box))
+
+
+def _sides(word: FoundWord, cut: int) -> tuple[FoundWord, FoundWord]:
+    lesser, greater = sorted((word.part(1, cut), word.part(cut + 1, word.count)), key=lambda side: side.word.ink_pixels)
+    return replace(lesser, cut_off=True), greater
 
 
 def _weigh(words: list[FoundWord], pairs: Tensor, model: PairModel) -> Tensor:

@@ -11,7 +11,7 @@ from inkml.ink.blobs import letter_height, parted
 from inkml.ink.filters import dilate
 from inkml.records import Box
 
-LINE_BREAK = 16  # word heights of empty space that end a line
+LINE_BREAK = 12  # word heights of empty space that end a line
 
 
 def components(mask: Tensor) -> Tensor:
