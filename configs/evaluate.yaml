@@ -13,6 +13,6 @@ hydra:
   job:
     name: evaluate
   run:
-    dir: outputs/evaluate/${now:%Y-%m-%d_%H-%M-%S}
+    dir: outputs/evaluate/${now:%Y-%m-%d_%H-%M-%S.%f}
   sweep:
-    dir: outputs/evaluate/${now:%Y-%m-%d_%H-%M-%S}_sweep
+    dir: outputs/evaluate/${now:%Y-%m-%d_%H-%M-%S.%f}_sweep

@@ -13,6 +13,6 @@ hydra:
   job:
     name: train
   run:
-    dir: outputs/train/${now:%Y-%m-%d_%H-%M-%S}
+    dir: outputs/train/${now:%Y-%m-%d_%H-%M-%S.%f}
   sweep:
-    dir: outputs/train/${now:%Y-%m-%d_%H-%M-%S}_sweep
+    dir: outputs/train/${now:%Y-%m-%d_%H-%M-%S.%f}_sweep

@@ -214,3 +214,11 @@ def test_a_pages_threshold_comes_from_other_pens_only():
     first, *_, last = pages.refitted([outcome("a", 5.0), outcome("a", 4.0), outcome("b", 1.0)])
     assert first.flagged == {"single_ink": True, "as_written": True}
     assert last.flagged == {"single_ink": False, "as_written": False}
+
+
+@pytest.mark.parametrize("command", ["train", "evaluate"])
+def test_runs_started_in_one_second_get_their_own_folders(command):
+    register_schemas()
+    with hydra.initialize_config_module("inkml.configs", version_base="1.3"):
+        places = [hydra.compose(command, return_hydra_config=True).hydra for _ in range(3)]
+    assert len({each.run.dir for each in places}) == len({each.sweep.dir for each in places}) == 3
