@@ -15,6 +15,7 @@ from inkml.records import Box
 # In letter heights.
 WORD_GAP, LINE_GAP, FLATTEST = 0.6, 0.12, 0.4
 LONE_WIDTH, BOX_GAP = 2.0, 1.3  # with the word gap taken into account
+BESIDE = 1.5
 CROSSING = 3  # pixels
 LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.7, 0.86, 0.78, 240  # mean probabilities, and pixels
 FAINTEST, FAINTEST_SHARE = 0.2, 0.35  # fainter words are show-through
@@ -78,9 +79,21 @@ def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tens
             box = Box(x + left, y + top, x + left + width, y + top + height)
             pieces = cut_into_pieces(own[top : top + height, left : left + width], letter)
             found.append(Segment(box, 0, pieces, chance > (SURE_IF_LONG if own.sum() > LONG_WORD else SURE)))
+    found = _vouched_for(found, letter)
     lines = _lines([each.box for each in found], skew_of(every, letter))
     found = [replace(each, line=line) for each, line in zip(found, lines, strict=True)]
     return [each.transposed() for each in found] if sideways else found
+
+
+def _vouched_for(found: list[Segment], letter: float) -> list[Segment]:
+    """A neat digit looks printed by itself. Right beside sure handwriting, being likely is enough."""
+    x0, y0, x1, y1 = np.array([each.box for each in found if each.sure]).reshape(-1, 4).T
+
+    def is_beside(box: Box) -> bool:
+        level = np.minimum(y1, box.y1) - np.maximum(y0, box.y0) > 0.6 * (box.y1 - box.y0)
+        return bool((level & (np.maximum(x0 - box.x1, box.x0 - x1) < BESIDE * letter)).any())
+
+    return [each if each.sure else replace(each, sure=is_beside(each.box)) for each in found]
 
 
 def _lines(boxes: list[Box], slope: float) -> list[int]:
