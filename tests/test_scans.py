@@ -14,6 +14,7 @@ from inkml.data.forms import random_form, with_stamp
 from inkml.data.samples import simulated_form
 from inkml.data.simulated import SCAN_SCALE, Phrase, random_text, write_page
 from inkml.ink.lines import assign_lines
+from inkml.ink.segments import segment
 from inkml.records import Box
 
 LABELS = ["Pay to", "The sum of"]
@@ -270,3 +271,12 @@ def test_a_mark_far_along_the_same_row_is_in_another_line():
     logo, date, beside = Box(0, 0, 100, 100), Box(1500, 0, 1900, 100), Box(2000, 0, 2200, 100)
     first, second, third = assign_lines([logo, date, beside])
     assert first != second == third
+
+
+def test_a_doubtful_mark_is_trusted_only_right_beside_sure_handwriting():
+    marks, probability = torch.zeros(60, 600, dtype=torch.bool), torch.full((60, 600), 0.75)
+    for left in (100, 135, 145, 155, 500):
+        marks[20:44, left : left + 3] = True
+    probability[:, 130:160] = 0.99
+    found = segment(marks, probability, marks * 0.7, sideways=False)
+    assert sorted((each.box.x0, each.sure) for each in found) == [(100, True), (135, True), (500, False)]
