@@ -273,10 +273,15 @@ def test_a_mark_far_along_the_same_row_is_in_another_line():
     assert first != second == third
 
 
-def test_a_doubtful_mark_is_trusted_only_right_beside_sure_handwriting():
-    marks, probability = torch.zeros(60, 600, dtype=torch.bool), torch.full((60, 600), 0.75)
+def test_a_doubtful_mark_is_taken_only_right_beside_sure_handwriting():
+    marks, probability = torch.zeros(60, 600, dtype=torch.bool), torch.full((60, 600), 0.4)
     for left in (100, 135, 145, 155, 500):
         marks[20:44, left : left + 3] = True
     probability[:, 130:160] = 0.99
     found = segment(marks, probability, marks * 0.7, sideways=False)
-    assert sorted((each.box.x0, each.sure) for each in found) == [(100, True), (135, True), (500, False)]
+    assert sorted((each.box.x0, each.sure) for each in found) == [(100, True), (135, True)]
+
+
+def test_the_demos_added_digit_is_found(samples):
+    regions = inkml.scan(samples / "simulated-scan-with-addition.png").regions
+    assert [region.ink for region in regions if region.line == 2] == [1, 0]

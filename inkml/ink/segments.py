@@ -15,7 +15,8 @@ from inkml.records import Box
 # In letter heights.
 WORD_GAP, LINE_GAP, FLATTEST = 0.6, 0.12, 0.4
 LONE_WIDTH, BOX_GAP = 2.0, 1.3  # with the word gap taken into account
-BESIDE = 1.5
+BESIDE, CHARACTER = 1.5, (0.6, 2.0)  # a gap; the least height and the greatest size
+POSSIBLE, ODDS_BESIDE = 0.1, 12
 CROSSING = 3  # pixels
 LIKELY, SURE, SURE_IF_LONG, LONG_WORD = 0.7, 0.86, 0.78, 240  # mean probabilities, and pixels
 FAINTEST, FAINTEST_SHARE = 0.2, 0.35  # fainter words are show-through
@@ -52,6 +53,24 @@ def _with_spaced_characters_joined(joined: np.ndarray, letter: float) -> np.ndar
     return joined
 
 
+def _vouched_for(marks: np.ndarray, probability: np.ndarray, letter: float) -> np.ndarray:
+    """A neat digit looks printed by itself, so a character right beside sure handwriting gets better odds."""
+    possible = marks & (probability > POSSIBLE)
+    blobs, stats = label_blobs(possible)
+    x, y, width, height, area = stats.T
+    mean = np.bincount(blobs[possible] - 1, probability[possible]) / area
+    tall = height > CHARACTER[0] * letter
+    sure, raised = np.flatnonzero(tall & (mean > SURE)), probability.copy()
+    for at in np.flatnonzero(tall & (mean <= SURE) & (np.maximum(width, height) < CHARACTER[1] * letter)):
+        level = np.minimum(y[sure] + height[sure], y[at] + height[at]) - np.maximum(y[sure], y[at])
+        gap = np.maximum(x[sure] - x[at] - width[at], x[at] - x[sure] - width[sure])
+        if ((level > 0.6 * height[at]) & (gap < BESIDE * letter)).any():
+            box = np.s_[y[at] : y[at] + height[at], x[at] : x[at] + width[at]]
+            odds = ODDS_BESIDE * mean[at] / (1 - mean[at])
+            raised[box][blobs[box] == at + 1] = odds / (1 + odds)
+    return raised
+
+
 def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tensor, sideways: bool) -> list[Segment]:
     """The words among ``[H, W]`` marks, given each pixel's probability of being handwriting."""
     maps = (marks, marks & (probability > 0.5), probability, darkness)
@@ -61,6 +80,8 @@ def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tens
     if sideways:
         every, mask, sure, depth = (np.ascontiguousarray(each.T) for each in arrays)
     letter = letter_height(mask)
+    sure = _vouched_for(every, sure, letter)
+    mask = every & (sure > 0.5)
     # Where a stroke crosses a rule it counts as print, but it still holds its word together.
     linked = every & smeared(mask, 2 * CROSSING, 0)
     joined = parted(smeared(mask, LINE_GAP * letter, WORD_GAP * letter) | linked, mask, letter)
@@ -79,21 +100,9 @@ def segment(marks: torch.Tensor, probability: torch.Tensor, darkness: torch.Tens
             box = Box(x + left, y + top, x + left + width, y + top + height)
             pieces = cut_into_pieces(own[top : top + height, left : left + width], letter)
             found.append(Segment(box, 0, pieces, chance > (SURE_IF_LONG if own.sum() > LONG_WORD else SURE)))
-    found = _vouched_for(found, letter)
     lines = _lines([each.box for each in found], skew_of(every, letter))
     found = [replace(each, line=line) for each, line in zip(found, lines, strict=True)]
     return [each.transposed() for each in found] if sideways else found
-
-
-def _vouched_for(found: list[Segment], letter: float) -> list[Segment]:
-    """A neat digit looks printed by itself. Right beside sure handwriting, being likely is enough."""
-    x0, y0, x1, y1 = np.array([each.box for each in found if each.sure]).reshape(-1, 4).T
-
-    def is_beside(box: Box) -> bool:
-        level = np.minimum(y1, box.y1) - np.maximum(y0, box.y0) > 0.6 * (box.y1 - box.y0)
-        return bool((level & (np.maximum(x0 - box.x1, box.x0 - x1) < BESIDE * letter)).any())
-
-    return [each if each.sure else replace(each, sure=is_beside(each.box)) for each in found]
 
 
 def _lines(boxes: list[Box], slope: float) -> list[int]:
