@@ -13,6 +13,7 @@ from inkml.data import cube_set
 from inkml.data.forms import font
 from inkml.data.simulated import CUBE_SCALE, PANGRAM, Phrase, random_text, write_page
 from inkml.evaluation.window_methods import pixel_accuracy
+from inkml.ink.spectra import InkPixels
 from inkml.io.page import Page
 from inkml.settings import Sliding
 
@@ -207,3 +208,12 @@ def test_splicing_keeps_each_side_to_its_note():
     assert torch.equal(cube.inks == 1, cube.pixels.spectra[:, 0] < 0)
     assert cube.pixels.x[cube.inks == 0].max() < cube.pixels.x[cube.inks == 1].min()
     assert cube.inks.float().mean() == pytest.approx(0.25, abs=0.08)
+
+
+def test_taking_pixels_in_place_gives_the_same_as_a_copy(monkeypatch):
+    monkeypatch.setattr("inkml.ink.spectra.STRIP_VALUES", 21)
+    places = torch.arange(50)
+    ink, chosen = InkPixels(places, places, torch.arange(150.0).view(50, 3), (50, 50)), places % 7 > 1
+    expected, taken = ink.take(chosen), ink.take_in_place(chosen)
+    assert torch.equal(taken.spectra, expected.spectra)
+    assert torch.equal(taken.x, expected.x)

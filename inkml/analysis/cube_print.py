@@ -5,6 +5,7 @@ finder did reject has that spectrum too, which gives the rest away.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -24,7 +25,7 @@ ROUNDS = 3
 
 
 def group_written_inks(ink: InkPixels, read: Callable[[Tensor], InkPixels]) -> tuple[InkPixels, InkGroups | None]:
-    """`group_inks`, and the pixels that were kept for it. ``read`` gives the cube's pixels under a mask."""
+    """`group_inks`, and the pixels kept for it in place of ``ink``. ``read`` gives the cube's pixels under a mask."""
     found, rejected = group_inks(ink), None
     for _ in range(ROUNDS):
         if found is None or ink.search is None or len(found.evidence) < 2:
@@ -42,7 +43,9 @@ def group_written_inks(ink: InkPixels, read: Callable[[Tensor], InkPixels]) -> t
             doubtful[own] = ~_written(ink, own, ink.search.chance, bool(is_like_print[number]))
         if not doubtful.any():
             break
-        ink = ink.take(~doubtful)
+        ink = ink.take_in_place(~doubtful)
+        if len(ink) and not is_like_print[found.labels[doubtful].cpu()].any():  # specks hardly move the other inks
+            return ink, replace(found, labels=found.labels[~doubtful])
         found = group_inks(ink) if len(ink) else None
     return ink, found
 

@@ -107,7 +107,7 @@ def _find_words(ink: InkPixels) -> tuple[Tensor, list[Box]]:
 def _within(page: Page, ink: InkPixels, boxes: Sequence[Box]) -> InkPixels:
     for box in boxes:
         page.check_box(box)
-    return ink.take(_box_of(ink, boxes) >= 0)
+    return ink.take_in_place(_box_of(ink, boxes) >= 0)
 
 
 def _box_of(ink: InkPixels, boxes: Sequence[Box]) -> Tensor:

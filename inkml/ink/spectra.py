@@ -46,6 +46,14 @@ class InkPixels:
     def take(self, chosen: Tensor) -> "InkPixels":
         return replace(self, x=self.x[chosen], y=self.y[chosen], spectra=self.spectra[chosen])
 
+    def take_in_place(self, chosen: Tensor) -> "InkPixels":
+        """`take`, but with no second copy of the spectra, which may be a good part of the cube. It spoils ``self``."""
+        rows, step = chosen.nonzero()[:, 0], STRIP_VALUES // self.spectra.shape[1]
+        kept = self.spectra[: len(rows)]
+        for source, target in zip(rows.split(step), kept.split(step), strict=True):
+            target.copy_(self.spectra[source])
+        return replace(self, x=self.x[rows], y=self.y[rows], spectra=kept)
+
     def paint(self, values: Tensor, background: int = 0) -> Tensor:
         return values.new_full(self.shape, background).index_put_((self.y, self.x), values)
 
@@ -151,7 +159,7 @@ def find_ink_pixels(
     pixels = InkPixels(x[order], y[order], values, (ink.shape[0], ink.shape[1]), reader.bands, search)
     if not paper_is_zero and bare.any():
         _divide_by_paper(pixels, cells)
-    return pixels if keep.all() else pixels.take(keep)
+    return pixels if keep.all() else pixels.take_in_place(keep)
 
 
 def _divide_by_paper(pixels: InkPixels, cells: Tensor) -> None:
