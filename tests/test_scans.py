@@ -142,7 +142,7 @@ def test_blank_and_printed_pages_have_too_little_ink():
         for _ in range(6)
     ]
     pages += [with_stamp(form, Box(200, 200, 1100, 700), rng) for form in forms]
-    assert {inkml.scan(page).verdict for page in pages} == {"insufficient_ink"}
+    assert {inkml.scan(page).verdict for page in pages + forms} == {"insufficient_ink"}
 
 
 def test_a_stamp_across_the_writing_is_no_second_ink_and_hides_none_beside_it(altered, inks):

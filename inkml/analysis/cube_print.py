@@ -6,6 +6,7 @@ finder did reject has that spectrum too, which gives the rest away.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
@@ -26,21 +27,27 @@ ROUNDS = 3
 
 def group_written_inks(ink: InkPixels, read: Callable[[Tensor], InkPixels]) -> tuple[InkPixels, InkGroups | None]:
     """`group_inks`, and the pixels kept for it in place of ``ink``. ``read`` gives the cube's pixels under a mask."""
-    found, rejected = group_inks(ink), None
+    found, search = group_inks(ink), ink.search
+    if search is None:
+        return ink, found
+    count = int(search.rejected.sum())
+
+    @cache
+    def rejected_spectra() -> Tensor:
+        places = search.rejected.flatten().nonzero()[:: 1 + count // SAMPLE, 0]
+        return read(torch.zeros_like(search.rejected).put_(places, places >= 0)).spectra
+
     for _ in range(ROUNDS):
-        if found is None or ink.search is None or len(found.evidence) < 2:
+        if found is None or len(found.evidence) < 2:
             break
-        count, sizes = int(ink.search.rejected.sum()), found.labels.bincount().cpu()
+        sizes = found.labels.bincount().cpu()
         is_like_print = torch.zeros_like(sizes, dtype=torch.bool)
-        if count > MOSTLY_PRINT * sizes[sizes > 0].min():
-            if rejected is None:
-                places = ink.search.rejected.flatten().nonzero()[:: 1 + count // SAMPLE, 0]
-                rejected = read(torch.zeros_like(ink.search.rejected).put_(places, places >= 0)).spectra
-            is_like_print = count * _shares_like(rejected, ink.spectra, found.labels) > MOSTLY_PRINT * sizes
+        if count > MOSTLY_PRINT * sizes[sizes > 0].min():  # else the cube need not be read again
+            is_like_print = count * _shares_like(rejected_spectra(), ink.spectra, found.labels) > MOSTLY_PRINT * sizes
         doubtful = torch.zeros_like(ink.x, dtype=torch.bool)
         for number in sizes.nonzero()[:, 0].tolist():
             own = found.labels == number
-            doubtful[own] = ~_written(ink, own, ink.search.chance, bool(is_like_print[number]))
+            doubtful[own] = ~_written(ink, own, search.chance, bool(is_like_print[number]))
         if not doubtful.any():
             break
         ink = ink.take_in_place(~doubtful)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from operator import itemgetter
+from operator import attrgetter
 from typing import NamedTuple
 
 import cv2
@@ -38,7 +38,9 @@ class Sighting(NamedTuple):
     stamp: Tensor
 
 
-def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) -> tuple[list[Segment], Tensor, int]:
+def find_segments(
+    rgb: np.ndarray, finder: WritingFinder, device: torch.device
+) -> tuple[list[Segment], np.ndarray, int]:
     """The words of ``[H, W, 3]`` and where it is stamped, in the frame of the page shrunk by the returned factor."""
     flat = flatten(rgb, device)
     darkness = torch.maximum(luma(flat.absorption), 0.7 * flat.absorption.amax(0))  # red and yellow are bright
@@ -54,10 +56,10 @@ def find_segments(rgb: np.ndarray, finder: WritingFinder, device: torch.device) 
     # The finder knows upright writing best, and hesitates least when the page is the right way up.
     seen = seen_after(0)
     if sideways := lies_on_its_side((marks & (seen.writing > 0.5)).cpu().numpy()):
-        seen = min(seen_after(1), seen_after(-1), key=itemgetter(0))
+        seen = min(seen_after(1), seen_after(-1), key=attrgetter("hesitation"))
     elif seen.hesitation > UPRIGHT_HESITATION:
-        seen = min(seen, seen_after(2), key=itemgetter(0))
-    stamped = dilate(seen.stamp > STAMP_LIKELY, STAMP_MARGIN)
+        seen = min(seen, seen_after(2), key=attrgetter("hesitation"))
+    stamped = dilate(seen.stamp > STAMP_LIKELY, STAMP_MARGIN).cpu().numpy()
     return segment(marks, seen.writing, darkness, sideways), stamped, flat.shrink
 
 
@@ -102,18 +104,24 @@ class FoundWord:
 
 def find_words(page: Page, finder: WritingFinder, device: torch.device) -> list[FoundWord]:
     rgb = page.rgb()
-    segments, stamped, shrink = find_segments(rgb, finder, device)
-    words, stamped_page = [], stamped.cpu().numpy()
+    segments, near_stamp, shrink = find_segments(rgb, finder, device)
+    words = []
     for each in segments:
         box, labels = enlarged(each, shrink, rgb.shape)
-        own, share = labels > 0, 0.0
-        if (stamp := stamped_page[Box(*(value // shrink for value in box)).slices]).any():
-            stamp = stamp.repeat(shrink, 0).repeat(shrink, 1)
-            own, share = own & ~stamp, float(stamp[own].mean())
-        pieces, allowed = (upload(torch.from_numpy(mask), device) for mask in (labels, own))
-        word, hidden = Word.of(rgb[box.slices], device, allowed), share > MOST_STAMPED
-        words.append(FoundWord(box, each.line, word, pieces, each.sure and not hidden, hidden))
+        stamp = near_stamp[Box(*(value // shrink for value in box)).slices]
+        own, stamped = _clear_of(stamp, labels > 0, shrink)
+        word = Word.of(rgb[box.slices], device, upload(torch.from_numpy(own), device))
+        pieces = upload(torch.from_numpy(labels), device)
+        words.append(FoundWord(box, each.line, word, pieces, each.sure and not stamped, stamped))
     return words
+
+
+def _clear_of(stamp: np.ndarray, strokes: np.ndarray, shrink: int) -> tuple[np.ndarray, bool]:
+    """The strokes outside a mask in the finder's pixels, and whether it hides too much of them."""
+    if not stamp.any():
+        return strokes, False
+    stamp = stamp.repeat(shrink, 0).repeat(shrink, 1)
+    return strokes & ~stamp, bool(stamp[strokes].mean() > MOST_STAMPED)
 
 
 def can_found_an_ink(words: list[FoundWord]) -> np.ndarray:

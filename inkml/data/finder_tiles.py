@@ -62,7 +62,7 @@ class Tiles:
         self.words += [_generated_word(rng) for _ in range(min(GENERATED_WORDS, 50 + len(self.words) // 2))]
         self.scraps = [_in_black(0.9 * printed_scrap(rng)) for _ in range(PRINTED_SCRAPS)]
         stamps = (_in_black(lone_stamp(rng)) for _ in range(PRINTED_SCRAPS // 5))
-        self.stamps = [(stamp, _marked_places(stamp)) for stamp in stamps]
+        self.stamps = [(cv2.blur(stamp, (2, 2)), _marked_places(stamp)) for stamp in stamps]
         # Rare papers are drawn more often than their share.
         counts = np.array([sum(other.paper == page.paper for other in pages) for page in pages]) ** -0.7
         self.odds = counts / counts.sum()
@@ -114,7 +114,7 @@ class Tiles:
     def _stamp(self, scale: float, rng: np.random.Generator) -> np.ndarray:
         stamp, places = self.stamps[rng.integers(len(self.stamps))]
         colour = (rng.choice(STAMP_COLOURS) + rng.normal(0, 0.1, 3)).clip(0, 1).astype(np.float32)
-        view = _view(cv2.blur(stamp, (2, 2)), rng.choice(places), 0.5 * scale, rng.normal(0, 20), rng)
+        view = _view(stamp, rng.choice(places), 0.5 * scale, rng.normal(0, 20), rng)
         return view * colour[:, None, None]
 
     def _word(self, scale: float, angle: float, rng: np.random.Generator) -> np.ndarray:

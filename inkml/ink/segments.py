@@ -65,7 +65,7 @@ def _vouched_for(marks: np.ndarray, probability: np.ndarray, letter: float) -> n
         level = np.minimum(y[sure] + height[sure], y[at] + height[at]) - np.maximum(y[sure], y[at])
         gap = np.maximum(x[sure] - x[at] - width[at], x[at] - x[sure] - width[sure])
         if ((level > 0.6 * height[at]) & (gap < BESIDE * letter)).any():
-            box = np.s_[y[at] : y[at] + height[at], x[at] : x[at] + width[at]]
+            box = Box(x[at], y[at], x[at] + width[at], y[at] + height[at]).slices
             odds = ODDS_BESIDE * mean[at] / (1 - mean[at])
             raised[box][blobs[box] == at + 1] = odds / (1 + odds)
     return raised
