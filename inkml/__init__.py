@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from inkml import ops
-    from inkml.analysis.api import compare, scan, scan_many
     from inkml.records import InputError
     from inkml.report.picture import plot
+    from inkml.scanner.api import compare, scan, scan_many
     from inkml.settings import Settings, SettingsError
 
 __version__ = "0.1.0"
@@ -15,7 +15,7 @@ __all__ = ["InputError", "Settings", "SettingsError", "compare", "ops", "plot", 
 
 # Imported on first use, so that `inkml --help` does not wait for torch.
 _HOMES = {
-    **dict.fromkeys(("compare", "scan", "scan_many"), "analysis.api"),
+    **dict.fromkeys(("compare", "scan", "scan_many"), "scanner.api"),
     **dict.fromkeys(("Settings", "SettingsError"), "settings"),
     "InputError": "records",
     "plot": "report.picture",

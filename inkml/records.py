@@ -21,6 +21,17 @@ def verdict_of(score: float, score_between_lines: float, threshold: float = 0.0)
     return "mixed_line" if score > threshold else "multiple_inks" if score_between_lines > 0 else "not_differentiated"
 
 
+class Scores(NamedTuple):
+    """A page's evidence of different inks. Each is positive exactly where the ink shows a difference."""
+
+    score: float
+    score_between_lines: float
+
+    @classmethod
+    def of(cls, within: float, between: float) -> "Scores":
+        return cls(*(round(max(float(each), NO_EVIDENCE), 4) for each in (within, between)))
+
+
 class InputError(ValueError):
     """Input that cannot be used. The message names the file and the cause, on one line."""
 
@@ -87,7 +98,6 @@ class Window:
 class Finding:
     """What the ink of one page shows."""
 
-    verdict: Verdict
     score: float | None = None
     score_between_lines: float | None = None
     regions: list[Region] = field(default_factory=list)
@@ -109,6 +119,7 @@ class Finding:
 class PageResult(Finding):
     """A finding, with what was scored and how."""
 
+    verdict: Verdict
     path: str | None
     page: int
     sha256: str | None

@@ -7,8 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 
 Backend = Literal["auto", "torch", "numba", "faiss", "tree"]
 Reduction = Literal["max", "ends", "first", "last"]
-PaperMethod = Literal["schwarz", "p2p", "p2p_lof", "p2p_cof", "p2p_inflo"]
-CubeMethod = Literal["adaptive", PaperMethod]
+LuoMethod = Literal["schwarz", "p2p", "p2p_lof", "p2p_cof", "p2p_inflo"]
+CubeMethod = Literal["adaptive", LuoMethod]
 
 NEIGHBOURS = 20
 END_POINTS = 20

@@ -64,7 +64,7 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def samples(tmp_path_factory):
     """The demo's simulated files."""
-    from inkml.data.samples import write_samples
+    from inkml.data.synthetic.samples import write_samples
 
     folder = tmp_path_factory.mktemp("samples")
     write_samples(folder)
@@ -73,7 +73,7 @@ def samples(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def inks():
-    from inkml.data.optics import ink_set
+    from inkml.data.synthetic.optics import ink_set
 
     return ink_set(0)
 

@@ -13,10 +13,10 @@ import pytest
 import torch
 from PIL import Image
 
-from inkml.analysis.scanner import Scanner
 from inkml.archive.store import Store
 from inkml.archive.worker import judge_or_split
 from inkml.io.documents import open_document
+from inkml.scanner.predictor import Scanner
 
 FILES = 60
 

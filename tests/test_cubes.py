@@ -7,17 +7,17 @@ from PIL import Image, ImageDraw
 from scipy.ndimage import gaussian_filter
 
 import inkml
-from inkml.analysis.cube_inks import group_inks
-from inkml.analysis.sliding import inks_in, slide
+from inkml.cubes.grouping import group_inks
+from inkml.cubes.spectra import InkPixels
+from inkml.cubes.windows import inks_in, slide
 from inkml.data import cube_set
-from inkml.data.forms import font
 from inkml.data.simulated import CUBE_SCALE, PANGRAM, Phrase, random_text, write_page
+from inkml.data.synthetic.forms import font
 from inkml.evaluation.window_methods import pixel_accuracy
-from inkml.ink.spectra import InkPixels
 from inkml.io.page import Page
 from inkml.settings import Sliding
 
-PAPER_METHODS = ["schwarz", "p2p", "p2p_lof", "p2p_cof", "p2p_inflo"]
+LUO_METHODS = ["schwarz", "p2p", "p2p_lof", "p2p_cof", "p2p_inflo"]
 
 
 def window_accuracy(result, truth):
@@ -44,7 +44,7 @@ def test_real_cube(uwa, method, bands, least, device):
     assert (result.ink_map[truth == 0] == -1).all()
 
 
-@pytest.mark.parametrize("method", ["adaptive", *PAPER_METHODS])
+@pytest.mark.parametrize("method", ["adaptive", *LUO_METHODS])
 def test_each_half_of_the_real_cube_is_one_ink(uwa, method):
     for half in (uwa[0][:, :313], uwa[0][:, 313:]):
         result = inkml.scan(half, settings={"cube.method": method}, windows=True)
@@ -211,7 +211,7 @@ def test_splicing_keeps_each_side_to_its_note():
 
 
 def test_taking_pixels_in_place_gives_the_same_as_a_copy(monkeypatch):
-    monkeypatch.setattr("inkml.ink.spectra.STRIP_VALUES", 21)
+    monkeypatch.setattr("inkml.cubes.spectra.STRIP_VALUES", 21)
     places = torch.arange(50)
     ink, chosen = InkPixels(places, places, torch.arange(150.0).view(50, 3), (50, 50)), places % 7 > 1
     expected, taken = ink.take(chosen), ink.take_in_place(chosen)

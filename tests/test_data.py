@@ -10,9 +10,9 @@ from PIL import Image
 
 from inkml.data import cube_set
 from inkml.data.blank_forms import shared_print
-from inkml.data.forms import random_form
 from inkml.data.sources import Crops, Idrbt, Words
 from inkml.data.splits import Split, make_folds
+from inkml.data.synthetic.forms import random_form
 from inkml.data.word_set import WordSet
 from inkml.io.documents import Document
 from inkml.settings import SettingsError

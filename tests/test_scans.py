@@ -7,15 +7,15 @@ import torch
 from PIL import Image
 
 import inkml
-from inkml.analysis.grouping import group_words
-from inkml.analysis.page_doubt import light_doubt
-from inkml.data import degrade
-from inkml.data.forms import random_form, with_stamp
-from inkml.data.samples import simulated_form
 from inkml.data.simulated import SCAN_SCALE, Phrase, random_text, write_page
-from inkml.ink.lines import assign_lines
-from inkml.ink.segments import segment
+from inkml.data.synthetic import degrade
+from inkml.data.synthetic.forms import random_form, with_stamp
+from inkml.data.synthetic.samples import simulated_form
 from inkml.records import Box
+from inkml.scans.grouping import group_words
+from inkml.scans.page_doubt import light_doubt
+from inkml.writing.lines import assign_lines
+from inkml.writing.segments import segment
 
 LABELS = ["Pay to", "The sum of"]
 
@@ -111,10 +111,7 @@ def test_false_alarms_do_not_grow_with_noisy_evidence():
         rng, lines = np.random.default_rng(words), np.arange(words) // 10
         odd = rng.exponential(0.43, (150, words))
         return np.mean(
-            [
-                group_words(np.maximum.outer(each, each) - 0.8, lines, np.ones(words))[1].verdict == "mixed_line"
-                for each in odd
-            ]
+            [group_words(np.maximum.outer(each, each) - 0.8, lines, np.ones(words))[1].score > 0 for each in odd]
         )
 
     assert 0 < rate(10) < 0.25
@@ -133,9 +130,9 @@ def test_heavy_compression_is_refused(altered, tmp_path):
     assert "compression" in inkml.scan(tmp_path / "a.jpg").reason
 
 
-def test_blank_and_printed_pages_have_too_little_ink():
+def test_blank_and_printed_pages_have_too_little_ink(inks):
     rng = np.random.default_rng(0)
-    printed = simulated_form([[Phrase("i", inkml.data.optics.ink_set()[0])]], ["Pay to the order of"])[0][:150]
+    printed = simulated_form([[Phrase("i", inks[0])]], ["Pay to the order of"])[0][:150]
     pages = [np.full((600, 800, 3), 255, np.uint8), rng.normal(235, 3, (600, 800, 3)).astype(np.uint8), printed]
     forms = [
         (random_form(900, 1300, rng) * 240 + rng.normal(0, 2, (900, 1300, 3))).clip(0).astype(np.uint8)
@@ -228,7 +225,7 @@ def test_a_scrap_that_fits_no_ink_does_not_mix_a_line():
     ink = np.array([0, 0, 0, 1, 2])
     evidence = np.array([[-2, 5, 1.9], [5, -2, 2.0], [1.9, 2.0, 0]])[np.ix_(ink, ink)]
     decision = group_words(evidence, np.array([0, 0, 1, 2, 2]), np.array([1, 1, 1, 1, 0.2]))[1]
-    assert decision.verdict == "multiple_inks"
+    assert decision.score < 0 < decision.score_between_lines
 
 
 def test_a_few_scattered_words_do_not_line_up_at_a_slope(inks):
@@ -264,7 +261,7 @@ def test_a_word_between_two_inks_does_not_mix_the_line_that_it_matches():
     """A date on other paper differs a little from the words, and one of its digits falls on their side."""
     kind = np.array([0, 0, 0, 0, 1, 1, 1, 2])
     evidence = np.array([[-2, 2.5, -1], [2.5, -2, 0.3], [-1, 0.3, 0]])[np.ix_(kind, kind)]
-    assert group_words(evidence, (kind > 0) * 1, np.ones(8))[1].verdict == "multiple_inks"
+    assert group_words(evidence, (kind > 0) * 1, np.ones(8))[1].score < 0
 
 
 def test_a_mark_far_along_the_same_row_is_in_another_line():

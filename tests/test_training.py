@@ -186,7 +186,7 @@ def test_a_mislabelled_page_does_not_flatten_the_calibration():
     logits = rng.normal(np.where(different, 4, -4), 8**0.5)  # true log likelihood ratios
     logits[1:60:2] = -9
     assert fit_line(logits, different)[0] < 0.7
-    assert fit_line(logits, different, hopeless=0.03)[0] == pytest.approx(1, abs=0.3)
+    assert fit_line(logits, different, label_noise=0.03)[0] == pytest.approx(1, abs=0.3)
 
 
 def test_the_papers_mlp_trains_alike_on_every_device(simulated_words, tmp_path, device):

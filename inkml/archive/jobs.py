@@ -38,6 +38,6 @@ Scored = tuple[Job, list[str]]
 def failed(job: Job, cause: str, identity: dict[str, Any]) -> Scored:
     path = str(job.document.path)
     result = PageResult(
-        "error", reason=f"{path}: {' '.join(cause.split())}", path=path, page=1, sha256=None, model=identity
+        verdict="error", reason=f"{path}: {' '.join(cause.split())}", path=path, page=1, sha256=None, model=identity
     )
     return job, [result.to_json()]

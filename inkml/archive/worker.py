@@ -14,7 +14,7 @@ from inkml.io.page import Page
 from inkml.records import InputError, PageResult
 
 if TYPE_CHECKING:
-    from inkml.analysis.scanner import Scanner, Task
+    from inkml.scanner.predictor import Scanner, Task
 
 BATCH_PAGES = 8
 BATCH_VALUES = 40_000_000
@@ -40,7 +40,7 @@ def _follow_parent() -> None:
 
 @cache
 def _scanner(options: Options) -> "Scanner":
-    from inkml.analysis.scanner import Scanner
+    from inkml.scanner.predictor import Scanner
 
     return Scanner(options.model, options.settings, options.device, options.windows, options.reports is not None)
 

@@ -13,6 +13,7 @@ from typing import get_args
 import yaml
 from tqdm import tqdm
 
+from inkml.cli.arguments import build_parser
 from inkml.io.documents import blaming, find_documents
 from inkml.io.tables import read_regions
 from inkml.records import InputError, Judged, Unjudged
@@ -100,8 +101,8 @@ def _summary(verdicts: Counter[str]) -> str:
 
 
 def compare(options: Namespace) -> int:
-    from inkml.analysis import api
     from inkml.records import Comparison
+    from inkml.scanner import api
 
     settings = parse_settings(options.set)
     try:
@@ -149,12 +150,11 @@ def export(options: Namespace) -> int:
 
 
 def demo(options: Namespace) -> int:
-    from inkml.cli.main import main
-    from inkml.data.samples import write_samples
+    from inkml.data.synthetic.samples import write_samples
 
     samples, results = options.out / "samples", options.out / "sample-results"
     print(f"Writing simulated samples to {samples}", file=sys.stderr)
     write_samples(samples)
     (results / "results.jsonl").unlink(missing_ok=True)  # the demo's own, perhaps from another release
     (results / "state.sqlite").unlink(missing_ok=True)
-    return main(["scan", str(samples), "--out", str(results), "--report", "--windows"])
+    return scan(build_parser().parse_args(["scan", str(samples), "--out", str(results), "--report", "--windows"]))

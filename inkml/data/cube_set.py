@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inkml.data.optics import ink_set
+from inkml.cubes.spectra import InkPixels, find_ink_pixels
 from inkml.data.simulated import WRITERS, simulated_note
+from inkml.data.synthetic.optics import ink_set
 from inkml.data.word_set import WordSet, indices_by, natural
-from inkml.ink.lines import assign_lines, components
-from inkml.ink.spectra import InkPixels, find_ink_pixels
-from inkml.ink.word import Word
+from inkml.features.word import Word
 from inkml.io.documents import blaming, open_document
 from inkml.io.masks import read_mask
 from inkml.io.page import Page
 from inkml.io.tables import read_table
 from inkml.records import InputError
 from inkml.settings import Settings
+from inkml.writing.lines import assign_lines, components
 
 CPU = torch.device("cpu")
 AS_CUBE = Settings(kind="cube")

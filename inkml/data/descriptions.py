@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from inkml.data.cache import cached_array
-from inkml.data.degrade import DEGRADATIONS, random_capture
+from inkml.data.synthetic.degrade import DEGRADATIONS, random_capture
 from inkml.data.word_set import WordSet
-from inkml.ink.capture import MIN_INK_PIXELS
-from inkml.ink.word import Word, halvings
+from inkml.features.word import Word, halvings
 from inkml.models.pair_model import Descriptions, PairModel
+from inkml.scans.capture import MIN_INK_PIXELS
 
 NARROWEST_PART = 35
 

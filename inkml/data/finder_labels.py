@@ -8,12 +8,12 @@ import numpy as np
 import torch
 
 from inkml.data.blank_forms import shared_print
-from inkml.data.degrade import as_bytes
 from inkml.data.labelled_pages import LabelledPage
-from inkml.ink.filters import dilate, erode
-from inkml.ink.sheet import absorption_of, marks_of
-from inkml.ink.word import Word
+from inkml.data.synthetic.degrade import as_bytes
+from inkml.features.filters import dilate, erode
+from inkml.features.word import Word
 from inkml.records import Box
+from inkml.writing.sheet import absorption_of, marks_of
 
 PRINT, IGNORED, WRITING = 0, 128, 255
 PRINTED, FAINT_FRAME = 0.25, 0.14  # absorption in the blank form

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from inkml.data.cache import cached_array
-from inkml.data.degrade import as_bytes
 from inkml.data.finder_labels import WRITING, finder_pages, flat
-from inkml.data.forms import lone_stamp, printed_scrap, random_form
-from inkml.data.handwriting import GLYPHS, Writer, write_word
 from inkml.data.labelled_pages import LabelledPage
+from inkml.data.synthetic.degrade import as_bytes
+from inkml.data.synthetic.forms import lone_stamp, printed_scrap, random_form
+from inkml.data.synthetic.handwriting import GLYPHS, Writer, write_word
 
 TILE, CELL = 128, 16
 FORMS, FORM_SIZE = 400, (640, 896)

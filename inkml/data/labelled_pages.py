@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from inkml.data.word_files import AS_SCAN, label
-from inkml.ink.filters import dilate
-from inkml.ink.word import Word
+from inkml.features.filters import dilate
+from inkml.features.word import Word
 from inkml.io.documents import open_document
 from inkml.io.tables import BOX_COLUMNS, Row, read_table
 from inkml.records import Box

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inkml.data.handwriting import Writer, write_word
-from inkml.data.optics import Ink, Sheet, ink_set
+from inkml.data.synthetic.handwriting import Writer, write_word
+from inkml.data.synthetic.optics import Ink, Sheet, ink_set
 from inkml.data.word_set import WordSet
 from inkml.records import Box
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, PositiveInt, field_validator
 
-from inkml.data.degrade import DEGRADATIONS
+from inkml.data.synthetic.degrade import DEGRADATIONS
 from inkml.settings import Group, Knn, Sliding
 from inkml.training.config import TrainConfig
 

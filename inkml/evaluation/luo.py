@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from inkml.analysis.sliding import inks_in
+from inkml.cubes.windows import inks_in
 from inkml.data import cube_set
 from inkml.data.cube_set import LabelledCube, Note
 from inkml.data.sources import given_path

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.colors import ListedColormap
 
-from inkml.analysis.sliding import inks_in, score_windows
+from inkml.cubes.windows import inks_in, score_windows
 from inkml.evaluation.outputs import figure
 from inkml.evaluation.window_methods import ADAPTIVE, KHAN, Case, Rule, best_threshold, pixel_labels
 from inkml.report.colours import INK_COLOURS

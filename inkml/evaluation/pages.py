@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from inkml.analysis.scanner import Scanner, Task
-from inkml.data.forms import with_stamp
 from inkml.data.labelled_pages import LabelledPage, LabelledWord, derived_pages, keep_only, labelled_pages
 from inkml.data.sources import Idrbt, Words
 from inkml.data.splits import Fold, make_folds
+from inkml.data.synthetic.forms import with_stamp
 from inkml.data.word_set import WordSet
 from inkml.evaluation.config import RunConfig
 from inkml.evaluation.metrics import mean_with_interval, wilson
 from inkml.evaluation.outputs import percent, write_table
-from inkml.ink.word import Word
+from inkml.features.word import Word
 from inkml.io.page import Page
 from inkml.models.pair_model import PairModel
 from inkml.records import Box, PageResult
+from inkml.scanner.predictor import Scanner, Task
 from inkml.settings import SettingsError
 from inkml.training.loop import Job, in_parallel
 from inkml.training.recipes import fit_models

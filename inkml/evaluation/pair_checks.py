@@ -7,17 +7,17 @@ import numpy as np
 import torch
 from PIL import Image
 
-from inkml.data.degrade import DEGRADATIONS
 from inkml.data.descriptions import describe_view
 from inkml.data.splits import Fold
+from inkml.data.synthetic.degrade import DEGRADATIONS
 from inkml.data.word_set import WordSet
 from inkml.evaluation import metrics
 from inkml.evaluation.pairs import score_folds
-from inkml.ink import capture
-from inkml.ink.word import Word
+from inkml.features.word import Word
 from inkml.io.images import jpeg_step
 from inkml.models.pair_model import PairModel
 from inkml.records import CannotJudge
+from inkml.scans import capture
 
 MOST_WORDS = 400
 

@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from inkml import ops
-from inkml.analysis.cube_inks import group_inks
-from inkml.analysis.sliding import Ranges, inks_in, score_windows, slide
+from inkml.cubes.grouping import group_inks
+from inkml.cubes.windows import Ranges, inks_in, score_windows, slide
 from inkml.data.cube_set import LabelledCube
 from inkml.evaluation.config import Cubes
 from inkml.ops.windows import Score
@@ -18,7 +18,7 @@ from inkml.settings import Settings
 Bands = tuple[int, ...] | None
 OUTLIERS: tuple[Score, ...] = ("lof", "cof", "inflo")
 #: name: (criterion, whether bands are selected, outlier score)
-PAPER_METHODS: dict[str, tuple[Score, bool, Score | None]] = {
+LUO_METHODS: dict[str, tuple[Score, bool, Score | None]] = {
     "Schwarz": ("schwarz", False, None),
     "Schwarz, bands": ("schwarz", True, None),
     "P2P": ("p2p", False, None),
@@ -26,7 +26,7 @@ PAPER_METHODS: dict[str, tuple[Score, bool, Score | None]] = {
     **{f"P2P + {name.upper()}, bands": ("p2p", True, name) for name in OUTLIERS},
 }
 KHAN, ADAPTIVE = "whole-note k-means", "adaptive"
-METHODS = (*PAPER_METHODS, KHAN, ADAPTIVE)
+METHODS = (*LUO_METHODS, KHAN, ADAPTIVE)
 
 
 @dataclass
@@ -101,7 +101,7 @@ def fit_rules(cases: Sequence[Case]) -> dict[str, Rule]:
     truth = np.concatenate([case.truth() for case in cases])
     selected = {criterion: select_bands(cases, criterion) for criterion in ("schwarz", "p2p")}
     rules = {}
-    for method, (criterion, selects, outlier) in PAPER_METHODS.items():
+    for method, (criterion, selects, outlier) in LUO_METHODS.items():
         bands, undecided = selected[criterion] if selects else None, np.ones_like(truth)
         thresholds: dict[Score, float] = {}
         for name in (criterion, outlier) if outlier else (criterion,):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from inkml.ink.statistics import kmeans_masks
-from inkml.ink.texture import texture_histograms
-from inkml.ink.word import Word
+from inkml.features.statistics import kmeans_masks
+from inkml.features.texture import texture_histograms
+from inkml.features.word import Word
 from inkml.models.pair_model import Descriptions, PairModel
 
 

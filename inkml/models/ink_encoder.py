@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from inkml.ink.pixel_features import FEATURES, HUES, SAMPLES, SHARP_CHROMA, SHARP_DARKNESS, with_hues
-from inkml.ink.word import Word, halvings
+from inkml.features.pixel_features import FEATURES, HUES, SAMPLES, SHARP_CHROMA, SHARP_DARKNESS, with_hues
+from inkml.features.word import Word, halvings
 from inkml.models.pair_model import Descriptions, PairModel, StackedLinear
 
 HEADS = 4

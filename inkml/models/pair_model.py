@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from inkml.ink.word import Word
+from inkml.features.word import Word
 from inkml.ops.devices import upload
 from inkml.ops.pointsets import block_elements
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from inkml.ink.statistics import word_statistics
-from inkml.ink.word import Word
+from inkml.features.statistics import word_statistics
+from inkml.features.word import Word
 from inkml.models.pair_model import Descriptions, PairModel, StackedLinear
 
 STATISTICS = 15

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from inkml.ink.filters import blur
+from inkml.features.filters import blur
 from inkml.io.documents import PathLike, blaming
 from inkml.models.weights import read_weights, shipped_path, write_weights
 from inkml.records import InputError

@@ -15,19 +15,19 @@ def balanced_weights(different: np.ndarray) -> np.ndarray:
 
 
 def fit_line(
-    logits: np.ndarray, different: np.ndarray, pull: float = 0.0, hopeless: float = 0.0
+    logits: np.ndarray, different: np.ndarray, pull: float = 0.0, label_noise: float = 0.0
 ) -> tuple[float, float]:
     """Logistic regression at even odds. ``pull`` draws slope and offset towards 1 and 0.
 
-    A share ``hopeless`` of the pairs is taken to be mislabelled, so that one such page cannot flatten the line.
+    A share ``label_noise`` of the pairs is taken to be mislabelled, so that one such page cannot flatten the line.
     """
     weights, inputs = balanced_weights(different), np.stack([logits, np.ones_like(logits)], 1).astype(float)
     inputs *= np.where(different, 1, -1)[:, None]
 
     def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
         right, away = expit(inputs @ line).clip(1e-300), line - (1, 0)
-        likelihood = hopeless + (1 - hopeless) * right
-        slopes = (1 - hopeless) * right * (1 - right) / likelihood
+        likelihood = label_noise + (1 - label_noise) * right
+        slopes = (1 - label_noise) * right * (1 - right) / likelihood
         return -weights @ np.log(likelihood) + pull * away @ away, -(weights * slopes) @ inputs + 2 * pull * away
 
     slope, offset = minimize(cost, np.array([1.0, 0.0]), jac=True).x

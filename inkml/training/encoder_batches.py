@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from inkml.data.word_set import WordSet
-from inkml.ink.pixel_features import SAMPLES
+from inkml.features.pixel_features import SAMPLES
 from inkml.models.pair_model import Descriptions
 from inkml.ops.devices import upload
 from inkml.training import made_up_pens

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from inkml.data.descriptions import describe_pairs, describe_view
 from inkml.data.splits import Fold
-from inkml.ink.pixel_features import with_hues
+from inkml.features.pixel_features import with_hues
 from inkml.models.ink_encoder import InkEncoder, mean_colour
 from inkml.models.pair_model import Calibration, Descriptions, PairModel, initialise
 from inkml.models.weights import load_model, save_model
@@ -18,7 +18,7 @@ from inkml.training.encoder_batches import DIFFERENT, MADE_UP, REAL, SAME, Batch
 from inkml.training.loop import Job, PairTraining, in_parallel, one_cycle, train
 
 CALIBRATION_PULL = 0.02
-HOPELESS = 0.03  # some labels are wrong and some pens look alike, so no pair may cost more than -log of this
+LABEL_NOISE = 0.03  # some labels are wrong and some pens look alike, so no pair may cost more than -log of this
 
 
 class EncoderTraining(PairTraining):
@@ -67,7 +67,7 @@ class EncoderTraining(PairTraining):
 
 def _mean_loss(logits: Tensor, chosen: Tensor) -> Tensor:
     """Each member's cross-entropy over the chosen pairs, whose logits ought to be positive."""
-    losses = -(HOPELESS + (1 - HOPELESS) * logits.float().sigmoid()).log()
+    losses = -(LABEL_NOISE + (1 - LABEL_NOISE) * logits.float().sigmoid()).log()
     return (losses * chosen).flatten(1).sum(1) / chosen.flatten(1).sum(1).clamp(min=1)
 
 
@@ -94,7 +94,7 @@ def _calibrate(model: PairModel, job: Job, rows: np.ndarray, left_out: list[set[
     labels = np.broadcast_to(different, logits.shape)[unseen]
     if len(set(labels)) < 2:
         return Calibration()
-    slope, offset = fit_line(logits[unseen], labels, CALIBRATION_PULL, HOPELESS)
+    slope, offset = fit_line(logits[unseen], labels, CALIBRATION_PULL, LABEL_NOISE)
     used, first = np.unique(pairs[rows].numpy(), return_index=True)
     described, pen = words.take(torch.from_numpy(used), torch.device("cpu")), pens.flatten()[first]
     colours = mean_colour(described).numpy()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from inkml.ink.pixel_features import PROPORTIONAL, SHARP_CHROMA, SHARP_DARKNESS, SOFT_CHROMA, SOFT_DARKNESS
+from inkml.features.pixel_features import PROPORTIONAL, SHARP_CHROMA, SHARP_DARKNESS, SOFT_CHROMA, SOFT_DARKNESS
 
 HUE_STEP = (0.007, 0.04)  # from about the spread between one pen's words to the gap between two pens
 BLUE_AXIS = 2.5  # blue-yellow varies this much more than red-green

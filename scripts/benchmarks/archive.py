@@ -14,8 +14,8 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.contest import Bench, Case, Contest
-from inkml.data.optics import ink_set
 from inkml.data.simulated import CUBE_SCALE, PANGRAM, SCAN_SCALE, Phrase, write_page
+from inkml.data.synthetic.optics import ink_set
 
 
 def peak_megabytes(process: int) -> float:

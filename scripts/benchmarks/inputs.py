@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 from benchmarks.contest import Bench
-from inkml.data.optics import ink_set
-from inkml.data.samples import simulated_form
 from inkml.data.simulated import CUBE_SCALE, PANGRAM, SCAN_SCALE, Phrase, Scale, random_text, write_page
+from inkml.data.synthetic.optics import ink_set
+from inkml.data.synthetic.samples import simulated_form
 
 SEED = 2027
 

@@ -21,8 +21,8 @@ from benchmarks import inputs
 from benchmarks.contest import Bench, Case, Contest, Skip, close
 from inkml.data.simulated import simulated_words
 from inkml.data.sources import Idrbt
-from inkml.ink.statistics import word_statistics
-from inkml.ink.word import Word
+from inkml.features.statistics import word_statistics
+from inkml.features.word import Word
 
 JUDGED = ("mixed_line", "multiple_inks", "not_differentiated", "differentiated")
 

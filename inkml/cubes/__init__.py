@@ -1,0 +1,1 @@
+"""Describing, comparing and deciding, for hyperspectral cubes."""

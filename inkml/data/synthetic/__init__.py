@@ -1,0 +1,1 @@
+"""Simulated inks, handwriting, forms and captures."""

@@ -1,1 +1,0 @@
-"""Pixels to masks, lines, words and features."""

@@ -1,0 +1,1 @@
+"""The scan path, and the public calls."""

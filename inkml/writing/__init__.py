@@ -1,0 +1,1 @@
+"""Finding the writing: the sheet, and its pieces, words and lines."""

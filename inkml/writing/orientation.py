@@ -1,0 +1,31 @@
+"""Which way a page's lines run."""
+
+import numpy as np
+
+from inkml.writing.blobs import FEWEST_PIXELS, label_blobs, smeared, weighted_median
+
+MOST_SKEW = 15  # degrees
+SKEW_STRIP = 12  # letter heights
+
+
+def lies_on_its_side(mask: np.ndarray) -> bool:
+    """Letters follow each other closely along a line, and hardly at all across it."""
+    if mask.sum() < FEWEST_PIXELS:
+        return False
+    stats = label_blobs(mask)[1]
+    reach = 0.7 * weighted_median(stats[:, 2:4].min(1), stats[:, 4])
+    along, across = (label_blobs(smeared(mask, *size))[1] for size in ((0, reach), (reach, 0)))
+    return 1.3 * len(across) + 1 < len(along)
+
+
+def skew_of(marks: np.ndarray, letter: float) -> float:
+    """The slope at which print and writing fall most sharply into lines.
+
+    It is judged in strips a few words wide: over a whole page, a few words can line up at any slope.
+    """
+    places = np.flatnonzero(marks)
+    y, x = np.divmod(places[:: 1 + len(places) // 8000], marks.shape[1])
+    rows = y + marks.shape[1] + x // round(SKEW_STRIP * letter) * 2 * sum(marks.shape)
+    slopes = np.tan(np.radians(np.arange(-MOST_SKEW, MOST_SKEW + 0.1, 0.5)))
+    sharpness = np.array([np.square(np.bincount(((rows - s * x) / 3).astype(int))).sum() for s in slopes])
+    return float(slopes[sharpness.argmax()]) if sharpness.max() > 1.1 * sharpness[len(slopes) // 2] else 0.0
