@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from inkml.scanner.api import compare, scan, scan_many
     from inkml.settings import Settings, SettingsError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["InputError", "Settings", "SettingsError", "compare", "ops", "plot", "scan", "scan_many"]
 
 # Imported on first use, so that `inkml --help` does not wait for torch.

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-SCHEMA = 1
+SCHEMA = 2
 
 NO_EVIDENCE = -9.0  # the score where there is nothing to compare, as between the lines of a one-line page
 
@@ -83,6 +83,30 @@ class Region:
     box: Box
     line: int
     ink: int | None
+    score: float | None = None  # evidence that it differs from the writing beside it, on the scale of a page's score
+
+
+class Zone(NamedTuple):
+    """Where a form's field lies, in fractions of the upright page. Zones that share a name are one field."""
+
+    name: str
+    x0: float
+    y0: float
+    x1: float
+    y1: float
+
+    def on(self, shape: tuple[int, ...]) -> Box:
+        height, width = shape[:2]
+        return Box(round(self.x0 * width), round(self.y0 * height), round(self.x1 * width), round(self.y1 * height))
+
+
+@dataclass(frozen=True)
+class FieldResult:
+    """``mixed_line`` for two inks within the field, ``multiple_inks`` if it only differs from another field."""
+
+    name: str
+    verdict: Verdict
+    score: float | None
 
 
 @dataclass(frozen=True)
@@ -104,7 +128,11 @@ class Finding:
     windows: list[Window] | None = None
     reason: str | None = None
     caution: str | None = None  # what made a judged page less sensitive
+    examined: float | None = None  # the share of the page's handwriting that was given an ink
+    fields: list[FieldResult] | None = None
     # The rest is not part of the JSON record.
+    #: Likely handwriting that was given no ink, apart from the regions whose ink is None.
+    unexamined: list[Box] = field(default_factory=list, repr=False, compare=False)
     #: ``[H, W]``: each pixel's ink, or -1 where there is none.
     ink_map: np.ndarray | None = field(default=None, repr=False, compare=False)
     #: For scans, ``[regions, regions]``: each pair's log10 evidence, as it was used for grouping.
@@ -140,9 +168,12 @@ class PageResult(Finding):
             "score_between_lines",
             "reason",
             "caution",
+            "examined",
         ]
         record = {name: getattr(self, name) for name in names}
         record["regions"] = [vars(region) for region in self.regions]
+        if self.fields is not None:
+            record["fields"] = [vars(each) for each in self.fields]
         if self.windows is not None:
             record["windows"] = [
                 {"box": w.box, "line": w.line, "pixels": w.pixels, "inks": w.inks, **w.scores} for w in self.windows

@@ -19,7 +19,7 @@ from inkml.models.pair_model import PairModel
 from inkml.models.weights import cached_model, fingerprint
 from inkml.models.writing_finder import finder_path, load_finder
 from inkml.ops.devices import resolve_device
-from inkml.records import Box, CannotJudge, Finding, InputError, PageResult, Verdict, Window, verdict_of
+from inkml.records import Box, CannotJudge, Finding, InputError, PageResult, Verdict, Window, Zone, verdict_of
 from inkml.scans import judge as scans
 from inkml.settings import Settings, validated
 
@@ -47,9 +47,10 @@ class Scanner:
         device: str | torch.device = "auto",
         windows: bool = False,
         pictures: bool = True,
+        fields: Sequence[Zone] | None = None,
     ) -> None:
         self.settings, self.device = validated(Settings, settings), resolve_device(device)
-        self.windows, self.pictures = windows, pictures
+        self.windows, self.pictures, self.zones = windows, pictures, fields
         self.model = model.to(self.device) if isinstance(model, PairModel) else cached_model(model, self.device)
         self.finder = load_finder(self.settings.finder, self.device)
         self.references = {
@@ -73,6 +74,7 @@ class Scanner:
             "weights": fingerprint(self.model),
             "finder": hashlib.sha256(finder_path(self.settings.finder).read_bytes()).hexdigest(),
             **{name: document.sha256() for name, document in self.references.items()},
+            **({"fields": [list(zone) for zone in self.zones]} if self.zones else {}),
             "settings": self.settings.model_dump(mode="json"),
         }
 
