@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from inkml import __version__
+from inkml.cli import review
 
 HYDRA_COMMANDS = {
     "train": "fit a model and export its weights",
@@ -51,18 +52,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
     compare.add_argument("--spectra", type=Path, metavar="CSV", help="for cubes: export both mean spectra")
 
-    calibrate = commands.add_parser("calibrate", help="choose a threshold that fits a review budget")
-    calibrate.add_argument("results", type=Path, metavar="RESULTS", help="results.jsonl, or its folder")
-    calibrate.add_argument("--alert-rate", type=float, required=True, metavar="R", help="share of judged pages to flag")
-    calibrate.add_argument("--labels", type=Path, metavar="CSV", help="path,altered: also report recall")
-    calibrate.add_argument("--json", action="store_true", help="print the summary as JSON")
-
-    export = commands.add_parser("export", help="write results as CSV or Parquet")
-    export.add_argument("results", type=Path, metavar="RESULTS", help="results.jsonl, or its folder")
-    export.add_argument("target", type=Path, metavar="FILE", help="ends in .csv or .parquet")
-    export.add_argument("--regions", action="store_true", help="one row a region, for correcting and passing to scan")
-    export.add_argument("--force", action="store_true", help="replace FILE if it exists")
-
+    review.add_parsers(commands)
     for name, purpose in HYDRA_COMMANDS.items():
         commands.add_parser(name, help=f"{purpose}: [-m] KEY=VALUE...")
     demo = commands.add_parser("demo", help="scan simulated samples and write their reports")

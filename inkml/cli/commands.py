@@ -124,31 +124,6 @@ def compare(options: Namespace) -> int:
     return 0
 
 
-def calibrate(options: Namespace) -> int:
-    from inkml.archive import budget
-
-    summary = budget.calibrate(options.results, options.alert_rate, options.labels)
-    if options.json:
-        print(json.dumps(summary))
-        return 0
-    print(f"Threshold {summary['threshold']} flags {summary['alerts']} of {summary['judged']} judged pages.")
-    if summary["not_judged"]:
-        print(f"NOT JUDGED: {summary['not_judged']} more pages need another kind of review.")
-    for each in summary.get("budgets", []):
-        print(f"  alert rate {each['alert_rate']:<6} {each['alerts']:>7} alerts   recall {each['recall']:.1%}")
-    print(f"Wrote calibrated.jsonl and calibrated.html. For new scans: --set threshold={summary['threshold']}")
-    return 0
-
-
-def export(options: Namespace) -> int:
-    from inkml.archive import results
-
-    if options.target.exists() and not options.force:
-        raise SettingsError(f"{options.target}: exists already; choose another name, or pass --force")
-    results.export(options.results, options.target, options.regions)
-    return 0
-
-
 def demo(options: Namespace) -> int:
     from inkml.data.synthetic.samples import write_samples
 

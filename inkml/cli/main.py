@@ -20,7 +20,7 @@ def main(arguments: list[str] | None = None) -> int:
     from inkml.settings import SettingsError
 
     try:
-        return getattr(commands, options.command)(options)
+        return (options.run if "run" in options else getattr(commands, options.command))(options)
     except (SettingsError, InputError) as error:
         print(f"inkml: {error}", file=sys.stderr)
         return 2 if isinstance(error, SettingsError) else 1
