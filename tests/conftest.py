@@ -1,6 +1,8 @@
 import os
+from contextlib import nullcontext
 from importlib.util import find_spec
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -17,10 +19,15 @@ def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="torch device for the tests that take one")
 
 
+def _uses_the_chosen_device(item):
+    names, parameters = getattr(item, "fixturenames", ()), getattr(getattr(item, "callspec", None), "params", {})
+    return "device" in names and "standin" not in names and parameters.get("each_device") != "standin"
+
+
 def pytest_collection_modifyitems(config, items):
     """On a GPU, only the tests that would use it run."""
     if config.getoption("--device") != "cpu":
-        others = [item for item in items if "device" not in getattr(item, "fixturenames", ())]
+        others = [item for item in items if not _uses_the_chosen_device(item)]
         config.hook.pytest_deselected(items=others)
         items[:] = [item for item in items if item not in others]
 
@@ -30,9 +37,54 @@ def pytest_report_header():
     return f"not installed, so their tests are skipped: {', '.join(absent)}" if absent else None
 
 
+def _plugged_in():
+    import standin
+
+    return getattr(standin, "plugged_in", nullcontext)()  # loaded as a pytest plugin, a stand-in plugs itself in
+
+
 @pytest.fixture(scope="session")
 def device(request):
-    return torch.device(request.config.getoption("--device"))
+    """The device of ``--device``."""
+    name = request.config.getoption("--device")
+    with _plugged_in() if name == "standin" else nullcontext():
+        yield torch.device(name)
+
+
+@pytest.fixture
+def standin():
+    """The stand-in for a GPU (standin.py), for this test alone. For Lightning, import that at the top of the file."""
+    with _plugged_in():
+        yield torch.device("standin")
+
+
+@pytest.fixture(params=["chosen", "standin"])
+def each_device(request, device):
+    """Runs a test on `device`, and again on the stand-in."""
+    return device if request.param == "chosen" else request.getfixturevalue("standin")
+
+
+class Work(NamedTuple):
+    result: object
+    operations: int
+    waits: int
+    uploads: int
+    bytes: int
+    waited_at: list  # the lines of inkml that waited most
+
+
+@pytest.fixture
+def count_work(standin):
+    """``count_work(lambda: ...)`` makes the call, and gives the `Work` that it did on the stand-in."""
+    from standin import summary
+
+    def count_work(call):
+        summary()
+        result = call()
+        kinds, waited_at = summary(12)
+        return Work(result, *(kinds.get(kind, 0) for kind in ("op", "wait", "upload", "bytes")), waited_at)
+
+    return count_work
 
 
 @pytest.fixture(params=[torch.float32, torch.float64], ids=["float32", "float64"])

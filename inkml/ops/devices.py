@@ -1,5 +1,9 @@
 """Choosing a device, and working with one that runs ahead of or behind the host."""
 
+import logging
+import warnings
+from functools import cache
+
 import torch
 
 from inkml.settings import SettingsError
@@ -27,19 +31,45 @@ def upload(values: torch.Tensor, device: torch.device | str) -> torch.Tensor:
 
 
 def resolve_device(name: str | torch.device = "auto") -> torch.device:
-    """``auto`` is a CUDA GPU if there is one, else the CPU. A device that is not there is an error."""
+    """Any device that torch has and can run on. ``auto`` is a CUDA GPU if one works, else the CPU."""
     if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+        return torch.device("cuda" if _cuda_works() else "cpu")
     try:
         device = torch.device(name)
     except RuntimeError:
-        raise SettingsError(f"unknown device {name!r}; expected auto, cpu, cuda, cuda:N or mps") from None
+        raise SettingsError(
+            f"unknown device {name!r}; expected auto or a torch device, such as cpu or cuda:1"
+        ) from None
     present = device_count(device.type)
     if (device.index or 0) >= present:
-        raise SettingsError(f"device {device} is not available: this machine has {present} of that kind")
+        raise SettingsError(f"device {device} is not available: torch {torch.__version__} sees {present} of that kind")
+    if failure := _failure_on(device):
+        raise SettingsError(f"torch {torch.__version__} cannot run on device {device}: {failure}")
     return device
 
 
 def device_count(kind: str) -> int:
-    counts = {"cpu": lambda: 1, "cuda": torch.cuda.device_count, "mps": lambda: int(torch.backends.mps.is_available())}
-    return counts.get(kind, lambda: 0)()
+    try:
+        return torch.get_device_module(kind).device_count()
+    except RuntimeError:  # a kind that torch can name but has no back end for
+        return 0
+
+
+@cache
+def _cuda_works() -> bool:
+    if not device_count("cuda"):
+        return False
+    if failure := _failure_on(torch.device("cuda")):
+        logging.getLogger(__name__).warning("using the CPU: torch cannot run on this GPU (%s)", failure)
+    return not failure
+
+
+@cache
+def _failure_on(device: torch.device) -> str | None:
+    """A GPU can be visible and yet too old for this torch, or for its driver. Only running a kernel tells."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # torch says the same in twenty lines
+            torch.ones(1, device=device).add_(1).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return None

@@ -8,6 +8,10 @@ from torch import Tensor
 
 from inkml.settings import NEIGHBOURS
 
+CPU_BLOCK = 1 << 17  # stays in a core's second-level cache
+LARGEST_BLOCK = 1 << 26  # a pass over it takes any GPU far longer than the launch, so more would only take memory
+ASSUMED_MEMORY = 8 << 30  # of a device that does not say
+
 
 def float64_device(device: torch.device) -> torch.device:
     """Where float64 work for ``device`` runs: Apple's GPUs have no such type."""
@@ -16,9 +20,10 @@ def float64_device(device: torch.device) -> torch.device:
 
 def block_elements(device: torch.device) -> int:
     """How many float64 values one step of a chunked computation should hold."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_properties(device).total_memory // 512
-    return 1 << 17  # stays in a core's second-level cache
+    if device.type == "cpu":
+        return CPU_BLOCK
+    properties = getattr(torch.get_device_module(device), "get_device_properties", None)
+    return min(LARGEST_BLOCK, (properties(device).total_memory if properties else ASSUMED_MEMORY) // 512)
 
 
 def sets_per_chunk(points: int, values: int, device: torch.device) -> int:
