@@ -15,7 +15,8 @@ from inkml.records import InputError
 from inkml.settings import validated
 from inkml.training import ink_encoder
 from inkml.training.calibration import fit_line, pens_to_leave_out
-from inkml.training.config import FinderRecipe, TrainConfig
+from inkml.training.config import TrainConfig
+from inkml.training.finder_recipe import FinderRecipe
 from inkml.training.loop import Job, PairTraining
 from inkml.training.paper_mlp import PaperMLPTraining
 from inkml.training.recipes import fit_models

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from inkml.data.labelled_pages import LabelledPage, LabelledWord, derived_pages, keep_only, labelled_pages
-from inkml.data.sources import Idrbt, Words
+from inkml.data.labelled_pages import LabelledPage, LabelledWord, derived_pages, keep_only
 from inkml.data.splits import Fold, make_folds
 from inkml.data.synthetic.forms import with_stamp
 from inkml.data.word_set import WordSet
 from inkml.evaluation.config import RunConfig
+from inkml.evaluation.finder import load_pages
 from inkml.evaluation.metrics import mean_with_interval, wilson
 from inkml.evaluation.outputs import percent, write_table
 from inkml.features.word import Word
@@ -47,19 +47,6 @@ class PageOutcome:
             for (a, ink_a), (b, ink_b) in combinations(words, 2)
             if digits is None or digits == any(w.role == "added" and "digit" in w.field for w in (a, b))
         ]
-
-
-def load_pages(config: RunConfig) -> list[LabelledPage]:
-    if not isinstance(config.data, Words | Idrbt):
-        raise SettingsError("whole pages need data=words or data=idrbt")
-    rows = config.data.rows()
-    beside = (folder / "other_handwriting.csv" for folder in rows[0][0].parents[:2])
-    other = Path(config.pages.other) if config.pages.other else next((path for path in beside if path.exists()), None)
-    return labelled_pages(rows, other)
-
-
-def train_finder(config: RunConfig, words: WordSet, folder: Path) -> dict:
-    return {"weights": fit_finder(load_pages(config), config, folder).name}
 
 
 def _pen_halves(pages: Sequence[LabelledPage]) -> list[int]:

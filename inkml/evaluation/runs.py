@@ -8,7 +8,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from inkml import __version__
-from inkml.evaluation import dansena, luo, pages, pair_protocol
+from inkml.evaluation import dansena, finder, luo, pages, pair_protocol
 from inkml.evaluation.config import RunConfig
 from inkml.settings import SettingsError
 from inkml.training.loop import resolve_devices
@@ -17,7 +17,7 @@ FORMAT = 1
 Command = Literal["train", "evaluate"]
 WORD_PROTOCOLS = {
     ("train", "pairs"): pair_protocol.train,
-    ("train", "finder"): pages.train_finder,
+    ("train", "finder"): finder.train_finder,
     ("evaluate", "pairs"): pair_protocol.evaluate,
     ("evaluate", "dansena2017"): dansena.evaluate,
     ("evaluate", "pages"): pages.evaluate,

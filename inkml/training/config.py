@@ -8,6 +8,7 @@ from inkml.data.sources import DataSource, Idrbt
 from inkml.data.splits import Split
 from inkml.models import ink_encoder, paper_mlp
 from inkml.settings import Group
+from inkml.training.finder_recipe import FinderRecipe
 
 Precision = Literal["32-true", "bf16-mixed", "16-mixed"]
 
@@ -48,14 +49,6 @@ class CustomRecipe(Group):
 
 
 Recipe = Annotated[EncoderRecipe | PaperMLPRecipe | GoraiRecipe | CustomRecipe, Field(discriminator="kind")]
-
-
-class FinderRecipe(Group):
-    steps: PositiveInt = 16000
-    precision: Precision | Literal["auto"] = "auto"  # bfloat16 where the hardware has it
-    tiles_per_step: PositiveInt = 12
-    learning_rate: PositiveFloat = 0.006
-    weight_decay: NonNegativeFloat = 0.02
 
 
 class Trainer(Group):

@@ -16,7 +16,8 @@ from inkml.data.finder_tiles import Tiles
 from inkml.data.labelled_pages import LabelledPage
 from inkml.models.writing_finder import WritingFinder, doubled, save_finder
 from inkml.ops.devices import has_bfloat16, resolve_device, upload
-from inkml.training.config import FinderRecipe, TrainConfig
+from inkml.training.config import TrainConfig
+from inkml.training.finder_recipe import FinderRecipe
 from inkml.training.loop import one_cycle, run_lightning
 
 STAMP_WEIGHT = 0.5
