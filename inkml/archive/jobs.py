@@ -1,5 +1,6 @@
 """What passes between a run and its workers. Nothing here needs torch."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,9 +27,14 @@ class Options:
 class Job:
     document: Document
     boxes: dict[int, list[Box]] | None
-    key: str
-    signature: str  # changes when the document has to be scored again
     size: int
+    stamps: str  # changes when the files may have
+    request: str  # changes when other output is wanted for the same files
+    key: str = ""  # this and the source are given by the store
+    source: dict[str, str | None] | None = None
+
+    def record(self, result: PageResult) -> dict[str, Any]:
+        return json.loads(result.to_json()) | {"document": self.key, "source": self.source}
 
 
 #: A job with one JSON line for each of its pages.
@@ -40,4 +46,4 @@ def failed(job: Job, cause: str, identity: dict[str, Any]) -> Scored:
     result = PageResult(
         verdict="error", reason=f"{path}: {' '.join(cause.split())}", path=path, page=1, sha256=None, model=identity
     )
-    return job, [result.to_json()]
+    return job, [json.dumps(job.record(result))]

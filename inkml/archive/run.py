@@ -1,8 +1,5 @@
 """``inkml scan``: many documents into one output folder, resuming where an earlier run stopped."""
 
-import hashlib
-import json
-import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +9,8 @@ from tqdm import tqdm
 
 from inkml.archive.cluster import ClusterPool
 from inkml.archive.jobs import Job, Options
+from inkml.archive.locations import key_from
+from inkml.archive.outputs import replacing
 from inkml.archive.pool import MOST_WORKERS, LocalPool, usable_cores
 from inkml.archive.results import read_records
 from inkml.archive.store import Store
@@ -29,9 +28,8 @@ def jobs_for(documents: Iterable[Document], regions: RegionTable | None, options
             ]
         except OSError:
             stats = []  # the worker reports why
-        facts = json.dumps([stats, boxes, document.problem, options.windows, options.reports is not None])
-        key = ascii(os.path.abspath(document.name))  # noqa: PTH100  (links to one file stay separate documents)
-        yield Job(document, boxes, key, hashlib.sha256(facts.encode()).hexdigest(), sum(stat[1] for stat in stats))
+        request = key_from(boxes, document.problem, options.windows, options.reports is not None)
+        yield Job(document, boxes, sum(stat[1] for stat in stats), key_from(stats), request)
 
 
 def scan_archive(
@@ -66,7 +64,7 @@ def scan_archive(
 def refresh_index(store: Store) -> None:
     from inkml.report.index import write_index
 
-    index = store.folder / "index.html"
-    if not (store.index_is_current and index.exists()):
-        write_index(read_records(store.results), index)
+    if not (store.index_is_current and store.index.exists()):
+        with replacing(store.index) as partial:
+            write_index(read_records(store.results), partial)
         store.set_index_current(True)

@@ -1,5 +1,6 @@
 """What runs inside a worker process."""
 
+import json
 import os
 import signal
 import threading
@@ -55,7 +56,8 @@ def score(options: Options, jobs: Sequence[Job]) -> list[list[str]]:
     reports = {}
     for batch in _batches(scanner, jobs):
         for (number, _), result in zip(batch, judge_or_split(scanner, [task for _, task in batch]), strict=True):
-            lines[number].append(result.to_json())
+            record = jobs[number].record(result)
+            lines[number].append(json.dumps(record))
             if options.reports is not None:
                 from inkml.report.document import Report
 

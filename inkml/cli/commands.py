@@ -13,6 +13,7 @@ from typing import get_args
 import yaml
 from tqdm import tqdm
 
+from inkml.archive.outputs import check_replaceable, replacing
 from inkml.cli.arguments import build_parser
 from inkml.io.documents import blaming, find_documents
 from inkml.io.tables import read_regions
@@ -72,7 +73,7 @@ def scan(options: Namespace) -> int:
             detail = record["reason"] or f"score {record['score']:+.2f}"
             say(_printable(f"{record['path']}{_page(record)}: {record['verdict']} ({detail})"))
 
-    with TemporaryDirectory() as scratch, Store(out or Path(scratch)) as store:
+    with TemporaryDirectory() as scratch, Store(out or Path(scratch), is_scratch=out is None) as store:
         jobs = jobs_for(documents, regions, scoring)
         verdicts = scan_archive(jobs, scoring, store, emit, options.workers, options.ray, emit_resumed=options.json)
         if out:
@@ -105,6 +106,8 @@ def compare(options: Namespace) -> int:
     from inkml.scanner import api
 
     settings = parse_settings(options.set)
+    if options.spectra:
+        check_replaceable(options.spectra)
     try:
         found = api.compare(
             options.a, options.b, options.model, settings, options.device, options.mask_a, options.mask_b
@@ -118,7 +121,7 @@ def compare(options: Namespace) -> int:
     if options.spectra:
         if found.spectra is None or found.bands is None:
             raise InputError(f"{options.spectra}: not written, since only cubes that were judged have spectra")
-        with options.spectra.open("w", newline="") as stream:
+        with replacing(options.spectra) as partial, partial.open("w", newline="") as stream:
             rows = zip(found.bands, *found.spectra.reshape(4, -1), strict=True)
             csv.writer(stream).writerows([("band", "mean_a", "deviation_a", "mean_b", "deviation_b"), *rows])
     return 0
