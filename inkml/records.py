@@ -1,7 +1,7 @@
 """What a scan or a comparison returns."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -11,6 +11,7 @@ SCHEMA = 2
 
 NO_EVIDENCE = -9.0  # the score where there is nothing to compare, as between the lines of a one-line page
 
+Kind = Literal["scan", "cube"]
 Judged = Literal["mixed_line", "multiple_inks", "not_differentiated"]
 Unjudged = Literal["insufficient_ink", "unsuitable_image", "error"]
 Verdict = Literal[Judged, Unjudged]
@@ -19,6 +20,11 @@ PairVerdict = Literal["differentiated", "not_differentiated", Unjudged]
 
 def verdict_of(score: float, score_between_lines: float, threshold: float = 0.0) -> Judged:
     return "mixed_line" if score > threshold else "multiple_inks" if score_between_lines > 0 else "not_differentiated"
+
+
+def ink_verdict_of(verdict: Verdict, score: float | None, score_between_lines: float | None) -> Verdict:
+    """What the ink shows, whatever threshold ``verdict`` was given under."""
+    return verdict if score is None else verdict_of(score, score_between_lines or 0)
 
 
 class Scores(NamedTuple):
@@ -152,9 +158,20 @@ class PageResult(Finding):
     page: int
     sha256: str | None
     model: dict[str, Any]
+    kind: Kind | None = None  # None if the page could not be read
+    boxes: Sequence[Box] | None = None  # those that the user gave
     schema: int = SCHEMA
     #: The page as ``[H, W, 3]`` uint8, for pictures; a cube's is a false-colour one.
     picture: np.ndarray | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def ink_verdict(self) -> Verdict:
+        return ink_verdict_of(self.verdict, self.score, self.score_between_lines)
+
+    @property
+    def flagged(self) -> bool | None:
+        """Whether the score is above the threshold; None if the page was not judged."""
+        return None if self.score is None else self.verdict == "mixed_line"
 
     def to_json(self) -> str:
         names = [
@@ -163,7 +180,10 @@ class PageResult(Finding):
             "page",
             "sha256",
             "model",
+            "kind",
             "verdict",
+            "ink_verdict",
+            "flagged",
             "score",
             "score_between_lines",
             "reason",
@@ -172,6 +192,8 @@ class PageResult(Finding):
         ]
         record = {name: getattr(self, name) for name in names}
         record["regions"] = [vars(region) for region in self.regions]
+        if self.boxes is not None:
+            record["boxes"] = self.boxes
         if self.fields is not None:
             record["fields"] = [vars(each) for each in self.fields]
         if self.windows is not None:

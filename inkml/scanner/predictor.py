@@ -124,6 +124,8 @@ class Scanner:
             page=task.number,
             sha256=task.sha256,
             model=self.identity,
+            kind=("cube" if task.page.is_cube else "scan") if isinstance(task.page, Page) else None,
+            boxes=task.boxes,
             picture=task.page.picture() if shown else None,  # type: ignore[union-attr]
         )
 
