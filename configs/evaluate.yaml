@@ -5,6 +5,8 @@ defaults:
   - model: default
   - trainer: default
   - device: auto
+  - logger: tensorboard
+  - callbacks: default
   - _self_
   - experiment: null
   - override hydra/sweeper: grid

@@ -45,7 +45,12 @@ def ranking(folder):
 
 @pytest.mark.parametrize("choice", sorted(CHOICES))
 def test_every_choice_composes_and_changes_something(choice):
-    is_default = choice in ("data=idrbt", "model=default", "trainer=default", "device=auto", "split=all")
+    is_default = choice.endswith("=default") or choice in (
+        "data=idrbt",
+        "device=auto",
+        "split=all",
+        "logger=tensorboard",
+    )
     assert (compose("train", choice) == compose("train")) == is_default
 
 

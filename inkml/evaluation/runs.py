@@ -11,7 +11,7 @@ from inkml import __version__
 from inkml.evaluation import dansena, finder, luo, pages, pair_protocol
 from inkml.evaluation.config import RunConfig
 from inkml.settings import SettingsError
-from inkml.training.loop import resolve_devices
+from inkml.training.trainer import resolve_devices
 
 FORMAT = 1
 Command = Literal["train", "evaluate"]

@@ -55,6 +55,7 @@ class Trainer(Group):
     precision: Precision = "32-true"
     steps_per_epoch: PositiveInt = 250  # between validations, and between checkpoints
     patience: PositiveInt | None = None  # validations without improvement before a model stops
+    workers: NonNegativeInt | None = None  # loader processes; by default none on a CPU, and up to 8 for each GPU
     parallel_folds: PositiveInt | None = None  # on a CPU; by default one a core
 
 
@@ -71,3 +72,5 @@ class TrainConfig(Group):
     finder: FinderRecipe = FinderRecipe()
     trainer: Trainer = Trainer()
     device: Device = Device()
+    logger: dict[str, Any] = Field(default={"_target_": "pytorch_lightning.loggers.TensorBoardLogger"})
+    callbacks: dict[str, dict[str, Any] | None] = Field(default_factory=dict)

@@ -15,7 +15,8 @@ from inkml.settings import SettingsError
 from inkml.training.calibration import fit_line, pens_to_leave_out, supported_log10_lr
 from inkml.training.config import EncoderRecipe
 from inkml.training.encoder_batches import DIFFERENT, MADE_UP, REAL, SAME, Batches
-from inkml.training.loop import Job, PairTraining, in_parallel, one_cycle, train
+from inkml.training.loop import Job, PairTraining, in_parallel, train
+from inkml.training.schedule import one_cycle
 
 CALIBRATION_PULL = 0.02
 LABEL_NOISE = 0.03  # some labels are wrong and some pens look alike, so no pair may cost more than -log of this

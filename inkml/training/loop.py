@@ -1,7 +1,5 @@
 """The Lightning loop that every pair model shares."""
 
-import logging
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,19 +8,16 @@ from typing import Any, TypeVar
 import pytorch_lightning as pl
 import torch
 from joblib import Parallel, cpu_count, delayed
-from pytorch_lightning.callbacks import ModelCheckpoint
-from pytorch_lightning.loggers import TensorBoardLogger
-from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
 from inkml.data.word_set import WordSet
 from inkml.models.pair_model import Descriptions, PairModel
-from inkml.ops.devices import device_count, resolve_device
 from inkml.settings import SettingsError
-from inkml.training.config import Device, TrainConfig
+from inkml.training.config import TrainConfig
+from inkml.training.loaders import whole_loader
+from inkml.training.trainer import resolve_devices, run_lightning
 
 Result = TypeVar("Result")
 
@@ -34,16 +29,6 @@ class Job:
     words: WordSet
     config: TrainConfig
     folder: Path
-
-
-def resolve_devices(config: Device) -> tuple[torch.device, int]:
-    """The first device, and how many processes train."""
-    device = resolve_device(config.kind)
-    present = device_count(device.type) - (device.index or 0)
-    count = present if config.count == "all" else config.count
-    if device.type != "cpu" and count > present:
-        raise SettingsError(f"device.count={count}, but this machine has {present} of kind {device.type}")
-    return device, count
 
 
 class PairTraining(pl.LightningModule):
@@ -60,7 +45,7 @@ class PairTraining(pl.LightningModule):
         """``validating`` is ``[members, P]``: which of the set's ``pairs`` each member validates on."""
         super().__init__()
         self.model, self.words, self.patience = model, words, job.config.trainer.patience
-        used = validating.any(0)
+        self.steps_per_epoch, used = job.config.trainer.steps_per_epoch, validating.any(0)
         if self.patience and not validating.any(1).all():
             raise SettingsError("trainer.patience needs validation pairs in every fold; set split.validation")
         self.validation = (pairs[used], torch.from_numpy(job.words.different)[used].float(), validating[:, used])
@@ -71,6 +56,9 @@ class PairTraining(pl.LightningModule):
     def loss(self, step: int) -> Tensor:
         """``[members]``."""
         raise NotImplementedError
+
+    def train_dataloader(self) -> DataLoader:
+        return whole_loader(range(self.steps_per_epoch), self.trainer, 0)
 
     def training_step(self, batch: Any) -> Tensor:
         losses = self.loss(self.global_step)
@@ -101,46 +89,9 @@ class PairTraining(pl.LightningModule):
             self.logger.log_metrics({name: values.detach().mean().item()}, self.global_step)
 
 
-def one_cycle(model: torch.nn.Module, rate: float, weight_decay: float, steps: int) -> OptimizerLRSchedulerConfig:
-    optimiser = torch.optim.AdamW(model.parameters(), rate, weight_decay=weight_decay, foreach=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, max(steps, 20), pct_start=0.15)
-    return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-
 def train(module: PairTraining, job: Job, name: str, steps: int, clip: float | None = None) -> PairModel:
     run_lightning(module, job.config, job.folder, name, steps, clip)
     return (module.best if module.patience else module.model).cpu().eval()
-
-
-def run_lightning(
-    module: pl.LightningModule, config: TrainConfig, folder: Path, name: str, steps: int, clip: float | None = None
-) -> None:
-    """Fit ``module`` under ``folder``, from its last checkpoint there if it has one."""
-    settings, (device, count) = config.trainer, resolve_devices(config.device)
-    checkpoints = folder / "checkpoints" / name
-    logging.getLogger("pytorch_lightning").setLevel(logging.ERROR)
-    logging.getLogger("lightning_fabric").setLevel(logging.ERROR)
-    first = device.index or 0
-    with warnings.catch_warnings(action="ignore"):  # advice about data loaders, which only count steps here
-        trainer = pl.Trainer(
-            accelerator=device.type,
-            devices=list(range(first, first + count)) if device.type == "cuda" else count,
-            strategy="ddp_spawn" if count > 1 else "auto",
-            precision=settings.precision,
-            max_steps=steps,
-            gradient_clip_val=clip,
-            logger=TensorBoardLogger(folder / "tensorboard", name=name, version="", default_hp_metric=False),
-            callbacks=[
-                ModelCheckpoint(checkpoints, "last", save_on_train_epoch_end=True, enable_version_counter=False)
-            ],
-            plugins=[LightningEnvironment()],  # a Slurm job is one task that spawns its own
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            use_distributed_sampler=False,
-        )
-        last = checkpoints / "last.ckpt"
-        ticks: DataLoader = DataLoader(range(settings.steps_per_epoch), batch_size=None)  # type: ignore[arg-type]
-        trainer.fit(module, ticks, ckpt_path=last if last.exists() else None, weights_only=True)
 
 
 def in_parallel(work: Callable[..., Result], calls: Sequence[tuple], config: TrainConfig, title: str) -> list[Result]:

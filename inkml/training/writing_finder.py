@@ -1,10 +1,10 @@
 """Training the handwriting finder."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
@@ -15,10 +15,12 @@ from inkml import __version__
 from inkml.data.finder_tiles import Tiles
 from inkml.data.labelled_pages import LabelledPage
 from inkml.models.writing_finder import WritingFinder, doubled, save_finder
-from inkml.ops.devices import has_bfloat16, resolve_device, upload
-from inkml.training.config import TrainConfig
+from inkml.ops.devices import has_bfloat16, resolve_device
+from inkml.training.config import TrainConfig, Trainer
 from inkml.training.finder_recipe import FinderRecipe
-from inkml.training.loop import one_cycle, run_lightning
+from inkml.training.loaders import step_loader
+from inkml.training.schedule import one_cycle
+from inkml.training.trainer import run_lightning
 
 STAMP_WEIGHT = 0.5
 
@@ -30,16 +32,19 @@ def _loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
 
 
 class FinderTraining(pl.LightningModule):
-    def __init__(self, tiles: Tiles, recipe: FinderRecipe, seed: int) -> None:
+    def __init__(self, tiles: Tiles, recipe: FinderRecipe, seed: int, settings: Trainer) -> None:
         super().__init__()
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             self.finder = WritingFinder().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.tiles, self.recipe, self.seed = tiles, recipe, seed
+        self.tiles, self.recipe, self.seed, self.settings = tiles, recipe, seed, settings
+
+    def train_dataloader(self) -> Any:
+        draw = partial(self.tiles.draw, self.recipe.tiles_per_step)
+        return step_loader(draw, self.trainer, self.seed, self.settings.steps_per_epoch, self.settings.workers)
 
     def training_step(self, batch: Any) -> Tensor:
-        rng = np.random.default_rng([self.seed, self.global_step, self.global_rank])
-        tiles, labels = (upload(each, self.device) for each in self.tiles.draw(self.recipe.tiles_per_step, rng))
+        tiles, labels = batch
         # Only marks are ever asked about, so bare paper counts for little.
         marks = ((tiles.mean(1) - 0.08) * 4).clamp(0.01, 1)
         writing, stamps = self.finder(tiles)
@@ -63,7 +68,7 @@ def fit_finder(pages: Sequence[LabelledPage], config: TrainConfig, folder: Path,
     path = folder / f"{name}.safetensors"
     if not path.exists():
         recipe = resolved(config.finder, resolve_device(config.device.kind))
-        module = FinderTraining(Tiles(pages), recipe, config.seed)
+        module = FinderTraining(Tiles(pages), recipe, config.seed, config.trainer)
         trainer = config.trainer.model_copy(update={"precision": recipe.precision})
         run_lightning(module, config.model_copy(update={"trainer": trainer}), folder, name, recipe.steps, clip=2.0)
         provenance = {"inkml": __version__, "seed": config.seed, "pages": len(pages), **recipe.model_dump()}
