@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from inkml.io.documents import Document
-from inkml.records import Box, PageResult
+from inkml.records import Box, PageResult, Zone
 from inkml.settings import Settings
 
 TIMEOUT = 300.0
@@ -21,6 +21,7 @@ class Options:
     reports: Path | None = None  # the output folder, if reports are wanted
     timeout: float = TIMEOUT  # seconds for a file, and as many again for each 10 MB of it
     directory: Path = Path()  # what relative paths start from
+    fields: tuple[Zone, ...] | None = None
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,8 @@ def _follow_parent() -> None:
 def _scanner(options: Options) -> "Scanner":
     from inkml.scanner.predictor import Scanner
 
-    return Scanner(options.model, options.settings, options.device, options.windows, options.reports is not None)
+    pictures = options.reports is not None
+    return Scanner(options.model, options.settings, options.device, options.windows, pictures, options.fields)
 
 
 def identity(options: Options) -> dict[str, Any]:

@@ -38,6 +38,9 @@ def build_parser() -> argparse.ArgumentParser:
     scan.add_argument("--files-from", type=Path, metavar="LIST", help="a text file with one input a line")
     scan.add_argument("--out", type=Path, metavar="DIR", help="write results here; the same command resumes")
     scan.add_argument("--regions", type=Path, metavar="CSV", help="word boxes to use: image,x0,y0,x1,y1")
+    scan.add_argument(
+        "--fields", type=Path, metavar="CSV", help="the zones that matter: field,x0,y0,x1,y1 as fractions of the image"
+    )
     scan.add_argument("--report", action="store_true", help="write an HTML report, an overlay and an ink mask")
     scan.add_argument("--windows", action="store_true", help="add the sliding-window view")
     scan.add_argument("--workers", type=_positive, metavar="N", help="processes; with --ray, for each actor")

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from inkml.archive.outputs import check_replaceable, replacing
 from inkml.cli.arguments import build_parser
 from inkml.io.documents import blaming, find_documents
-from inkml.io.tables import read_regions
+from inkml.io.tables import read_fields, read_regions
 from inkml.records import InputError, Judged, Unjudged
 from inkml.settings import Settings, SettingsError, validated
 
@@ -52,8 +52,16 @@ def scan(options: Namespace) -> int:
         raise SettingsError("scan needs an INPUT or --files-from")
     out, settings = options.out or (REPORT_FOLDER if options.report else None), parse_settings(options.set)
     reports = out if options.report else None
+    fields = tuple(read_fields(options.fields)) if options.fields else None
     scoring = Options(
-        options.model, settings, options.device, options.windows, reports, options.timeout or TIMEOUT, Path.cwd()
+        options.model,
+        settings,
+        options.device,
+        options.windows,
+        reports,
+        options.timeout or TIMEOUT,
+        Path.cwd(),
+        fields,
     )
     regions = read_regions(options.regions) if options.regions else None
     if absent := [path for path in regions or () if not path.exists()]:

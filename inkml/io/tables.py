@@ -9,9 +9,10 @@ from decimal import Decimal
 from pathlib import Path
 
 from inkml.io.documents import Document, PathLike, blaming
-from inkml.records import Box, InputError
+from inkml.records import Box, InputError, Zone
 
 BOX_COLUMNS = ("image", *Box._fields)
+FIELD_COLUMNS = ("field", *Box._fields)
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,18 @@ class Row:
         if not digits.removeprefix("-").isdecimal() or decimals.strip("0") or len(decimals) == 3:
             raise self.error(f"{column} is {text!r}, but must be a whole number in full, with no thousands separator")
         return int(digits)
+
+    def fraction(self, column: str) -> float:
+        """From 0 to 1, with a decimal point or comma, or as a percentage with its sign."""
+        text = self.cells[column]
+        if not (match := re.fullmatch(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d{1,3})?)\s*(%?)", text)):
+            raise self.error(f"{column} is {text!r}, but must be a number from 0 to 1")
+        value = Decimal(match[1].replace(",", ".")) / (100 if match[2] else 1)
+        if not 0 <= value <= 1:
+            side = "width" if column.startswith("x") else "height"
+            advice = f": divide pixels by the {side}, or a percentage by 100" * (value > 1 and not match[2])
+            raise self.error(f"{column} is {text}, but must be a fraction of the image's {side}, from 0 to 1{advice}")
+        return abs(float(value))
 
     def page(self) -> int:
         return self.whole_number("page") if self.cells.get("page") else 1
@@ -70,7 +83,10 @@ def _rows(path: Path, header: list[str], lines: list[tuple[int, list[str]]]) -> 
     rows = []
     for line, cells in lines:
         if any(cells[len(header) :]):
-            raise InputError(f"line {line}: has {len(cells)} cells, but the header has {len(header)}")
+            raise InputError(
+                f"line {line}: has {len(cells)} cells, but the header has {len(header)}; "
+                "a cell that holds the separator, such as a decimal comma, needs quotes"
+            )
         if any(cells) and [cell.lower() for cell in cells] != header:
             rows.append(Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False))))
     if not rows:
@@ -93,6 +109,26 @@ def regions_for(table: RegionTable, document: Document) -> dict[int, list[Box]]:
     """An ENVI cube may be named by either of its files."""
     names = (document.path, *document.files) if document.form == "envi" else (document.path,)
     return next((table[name] for name in map(Path.resolve, names) if name in table), {})
+
+
+def read_fields(path: PathLike) -> list[Zone]:
+    """A form's zones, in fractions of the upright image. Rows that share a name, in any letter case, are one field."""
+    zones: list[Zone] = []
+    spellings: dict[str, str] = {}
+    for row in read_table(path, FIELD_COLUMNS):
+        if not (name := " ".join(row.cells["field"].split())):
+            raise row.error("field is empty; give each zone a name")
+        if row.page() != 1:
+            raise row.error("fields hold for every page, so the table cannot name a page")
+        zone = Zone(spellings.setdefault(name.casefold(), name), *map(row.fraction, Box._fields))
+        for low, high in (("x0", "x1"), ("y0", "y1")):
+            if getattr(zone, low) >= getattr(zone, high):
+                raise row.error(
+                    f"{low} is {row.cells[low]} and {high} is {row.cells[high]}, but {low} must be the smaller: "
+                    "x0,y0 is the top left corner and x1,y1 the bottom right"
+                )
+        zones.append(zone)
+    return list(dict.fromkeys(zones))
 
 
 def as_text(cell: object) -> object:
