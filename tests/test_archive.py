@@ -110,15 +110,15 @@ def test_a_folder_in_use_or_with_foreign_results_is_refused(run, archive):
 
 FAULTY_READER = """
 import os, time
-from inkml.io import images
-read = images.read_image
-def faulty(path, number=0):
+from inkml.io import documents
+read = documents.open_pages
+def faulty(path):
     if path.name == "3.png":
         os.kill(os.getpid(), 11)
     if path.name == "40.png":
         time.sleep(600)
-    return read(path, number)
-images.read_image = faulty
+    return read(path)
+documents.open_pages = faulty
 """
 
 

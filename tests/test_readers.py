@@ -209,7 +209,7 @@ def test_missing_empty_and_truncated_files(name, tmp_path):
         "a.img": lambda path: write_envi(path, CUBE),
     }
     (LOSSLESS | others)[name](path)
-    for size, cause in ((path.stat().st_size // 2, "truncated|cannot open|not JPEG"), (0, "empty")):
+    for size, cause in ((path.stat().st_size // 2, "truncated|cannot open"), (0, "empty")):
         path.write_bytes(path.read_bytes()[:size])
         with pytest.raises(InputError, match=cause) as error:
             read(path)

@@ -1,44 +1,35 @@
-"""Which files make up a document, and which reader opens it."""
+"""Which files make up a document, and the documents in files, folders and globs."""
 
 import glob
 import hashlib
 import os
+import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Literal
 
-import numpy as np
-
-from inkml.io import envi, images, matlab, pdf
-from inkml.io.band_folders import are_bands
-from inkml.io.page import MAX_BANDS, Page
+from inkml.io import envi
+from inkml.io.band_folders import bands_among, is_preview, read_bands
+from inkml.io.formats import SUFFIXES, is_readable, open_pages
+from inkml.io.images import IMAGE_SUFFIXES
+from inkml.io.page import MAX_BANDS, Pages
+from inkml.io.reading import Source
+from inkml.io.reading import blaming as blaming
 from inkml.records import InputError
-from inkml.settings import Settings
 
 PathLike = str | os.PathLike[str]
-SUFFIXES = {*images.IMAGE_SUFFIXES, ".mat", ".npy", ".hdr", ".pdf"}
-
-
-@contextmanager
-def blaming(name: object) -> Iterator[None]:
-    """Report whatever a reader raises as a one-line `InputError` that names the file."""
-    try:
-        yield
-    except InputError as error:
-        if name is None or str(error).startswith(f"{name}: "):
-            raise
-        raise InputError(f"{name}: {error}") from error
-    except Exception as error:  # decoders raise every type there is
-        cause = getattr(error, "strerror", None) or f"damaged or truncated ({error or type(error).__name__})"
-        raise InputError(f"{name}: {' '.join(cause.split())}") from error
+STATE = "state.sqlite"  # marks an output folder
+OWN_FILES = re.compile(r"state\.sqlite.*|\.lock|results\.jsonl|index\.html|calibrat.*")
+OWN_REPORTS = re.compile(r"reports/([0-9a-f]{2})/[\w-]*-\1[0-9a-f]{10}\.[^/]+")
 
 
 @dataclass(frozen=True)
-class Document:
-    """One scan, multi-page file or cube. ``problem`` says why it cannot be read, if that is already known."""
+class Document(Source):
+    """A source on disk. ``problem`` says why it cannot be read, if that is already known."""
 
     path: Path
     files: tuple[Path, ...]
@@ -50,6 +41,10 @@ class Document:
         """The same whichever of its files an ENVI cube was named by."""
         return self.files[0] if self.form == "envi" else self.path
 
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        return str(self.path)
+
     def sha256(self) -> str:
         """Of the files' bytes, one after another."""
         digest = hashlib.sha256()
@@ -59,114 +54,135 @@ class Document:
                     hashlib.file_digest(stream, lambda: digest)
         return digest.hexdigest()
 
-    def page_count(self, settings: Settings) -> int:
-        with self._reading():
-            if self.path.suffix.lower() == ".pdf":
-                return pdf.count_pages(self.path)
-            return 1 if self.form != "file" or self._is_stack(settings) else images.count_pages(self.path)
+    def _check(self) -> None:
+        if self.problem:
+            raise InputError(self.problem)
+        for file in self.files:
+            if file.stat().st_size == 0:
+                raise InputError("the file is empty" if file == self.path else f"{file.name} is empty")
 
-    def read(self, settings: Settings, number: int = 0) -> Page:
-        with self._reading():
-            return self._read(settings, number).as_kind(settings.kind)
-
-    def read_only_page(self, settings: Settings) -> Page:
-        if (count := self.page_count(settings)) > 1:
-            raise InputError(f"{self.path}: holds {count} pages, but one is expected here")
-        return self.read(settings)
-
-    def _read(self, settings: Settings, number: int) -> Page:
-        suffix = self.path.suffix.lower()
+    def _open(self) -> AbstractContextManager[Pages]:
         if self.form == "bands":
-            return images.read_bands(list(self.files))
+            return nullcontext(Pages(1, lambda *_: read_bands(list(self.files))))
         if self.form == "envi":
-            return envi.read_envi(*self.files)
-        if suffix == ".mat":
-            return matlab.read_matlab(self.path, settings.cube.variable)
-        if suffix == ".pdf":
-            return pdf.read_pdf(self.path, number)
-        if suffix == ".npy":
-            return Page.of(np.load(self.path, mmap_mode="r"))
-        if suffix not in images.IMAGE_SUFFIXES:
-            raise InputError(f"unknown file type; expected one of {' '.join(sorted(SUFFIXES))}")
-        if self._is_stack(settings):
-            return images.read_bands([self.path], images.count_pages(self.path))
-        return images.read_image(self.path, number)
-
-    def _is_stack(self, settings: Settings) -> bool:
-        return settings.kind == "cube" and self.path.suffix.lower() != ".pdf" and images.count_pages(self.path) > 1
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        with blaming(self.path):
-            if self.problem:
-                raise InputError(self.problem)
-            for file in self.files:
-                if file.stat().st_size == 0:
-                    raise InputError("the file is empty" if file == self.path else f"{file.name} is empty")
-            yield
+            return nullcontext(Pages(1, lambda *_: envi.read_envi(*self.files)))
+        return open_pages(self.path)
 
 
 def open_document(path: PathLike) -> Document:
     """The single document at ``path``; a folder is a cube with one image a band."""
     path = Path(path)
-    if path.is_dir():
-        bands = _pictures(path, _names(path))
-        return Document(path, tuple(bands), "bands", None if bands else "the folder holds no band images")
-    if path.suffix.lower() == ".hdr" and path.exists():
-        data = envi.data_of(path)
-        return Document(path, (path, data), "envi") if data else Document(path, (), problem="its data file is missing")
-    if path.suffix.lower() not in SUFFIXES and (header := envi.header_of(path)):
-        return Document(path, (header, path), "envi")
+    try:
+        if path.is_dir():
+            pictures = [path / name for name in _listing(path)[0] if _is_picture(name)]
+            bands = bands_among(pictures, asked_for=True) or sorted(pictures)
+            return Document(path, tuple(bands), "bands", None if bands else "the folder holds no band images")
+        if _suffix(path.name) == ".hdr" and path.exists():
+            if data := envi.data_of(path):
+                return Document(path, (path, data), "envi")
+            return Document(path, (), problem="its data file is missing")
+        if _suffix(path.name) not in SUFFIXES and (header := envi.header_of(path)) and not is_readable(path):
+            return Document(path, (header, path), "envi")
+    except OSError as error:
+        return Document(path, (), problem=error.strerror)
     return Document(path, (path,))
 
 
-def find_documents(inputs: Iterable[PathLike], kind: str = "auto", skip: Path | None = None) -> Iterator[Document]:
-    """The documents in files, folders and globs, but not hidden files, earlier reports or the folder ``skip``."""
-    for given in map(str, map(Path, inputs)):
-        is_pattern = glob.has_magic(given) and not os.path.lexists(given)
-        found = False
-        for path in map(Path, glob.iglob(given, recursive=True) if is_pattern else [given]):  # noqa: PTH207
-            if is_pattern and (("**" in given and path.is_dir()) or not (path.is_dir() or _is_readable(path.name))):
-                continue
-            for document in _walk(path, kind, skip) if path.is_dir() else [open_document(path)]:
-                found = True
-                yield document
-        if not found:
-            yield Document(
-                Path(given), (), problem="no such file" if is_pattern else "the folder holds no scans or cubes"
-            )
+def find_documents(
+    inputs: Iterable[PathLike], kind: str = "auto", skip: Path | None = None, passed_over: Counter[str] | None = None
+) -> Iterator[Document]:
+    """The documents in files, folders and globs. An input that gives none is one document with a problem.
+
+    Args:
+        skip: the output folder. What inkml wrote there, or in any other, is left out.
+        passed_over: as the documents are taken, this counts every other file by its suffix, or as "no suffix" or
+            "hidden".
+
+    Raises:
+        InputError: there are no inputs.
+    """
+    remaining = iter(inputs)
+    if (first := next(remaining, None)) is None:
+        raise InputError("the list of inputs is empty")
+    search = _Search(kind, skip and skip.resolve(), Counter() if passed_over is None else passed_over)
+    return chain.from_iterable(search.under(str(Path(each))) for each in chain([first], remaining))
 
 
-def _is_readable(name: str, suffixes: set[str] = SUFFIXES) -> bool:
-    return os.path.splitext(name)[1].lower() in suffixes  # noqa: PTH122  (a Path for each of a million names is slow)
+@dataclass(frozen=True)
+class _Search:
+    kind: str
+    output: Path | None
+    passed_over: Counter[str]
+
+    def under(self, given: str) -> Iterator[Document]:
+        if glob.has_magic(given) and not os.path.lexists(given):
+            documents, problem = self._matches(given), "no such file"
+        elif os.path.isdir(given):  # noqa: PTH112  (Path.is_dir raises if it is not allowed to look)
+            documents, problem = self._walk(Path(given)), "the folder holds no scans or cubes"
+        else:
+            documents, problem = iter([open_document(given)]), ""
+        yield next(documents, Document(Path(given), (), problem=problem))
+        yield from documents
+
+    def _matches(self, pattern: str) -> Iterator[Document]:
+        for path in map(Path, glob.iglob(pattern, recursive=True)):  # noqa: PTH207
+            if not os.path.isdir(path):  # noqa: PTH112
+                yield from self._file(path)
+            elif "**" not in pattern or not os.access(path, os.R_OK | os.X_OK):  # glob passes over what it cannot list
+                yield from self._walk(path)
+
+    def _walk(self, folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Document]:
+        try:
+            names, folders = _listing(folder)
+        except OSError as error:
+            yield Document(folder, (), problem=error.strerror)
+            return
+        pictures = [name for name in names if _is_picture(name)]
+        bands = []
+        if self.kind != "scan" and len(pictures) <= MAX_BANDS:
+            own = [path for name in pictures if not self._is_own(path := folder / name)]
+            bands = bands_among(own, asked_for=self.kind == "cube")
+        if bands:
+            yield Document(folder, tuple(bands), "bands")
+        above |= {folder.resolve()}
+        for name in sorted(names + list(folders)):
+            path = folder / name
+            if name not in folders and not (bands and path in bands):
+                yield from self._file(path, is_wanted=not (bands and _is_picture(name) and is_preview(path, bands[0])))
+            elif name in folders and name.startswith("."):
+                self.passed_over["hidden"] += 1
+            elif name in folders and path.resolve() not in above:
+                yield from self._walk(path, above)
+
+    def _file(self, path: Path, is_wanted: bool = True) -> Iterator[Document]:
+        if self._is_own(path):
+            return
+        suffix = _suffix(path.name)
+        is_regular = suffix in SUFFIXES or os.path.isfile(path)  # noqa: PTH113  (opening a pipe would block)
+        if path.name.startswith("."):
+            self.passed_over["hidden"] += 1
+        elif is_wanted and is_regular and (suffix in SUFFIXES or is_readable(path)):
+            yield open_document(path)
+        elif not (is_regular and (header := envi.header_of(path)) and envi.data_of(header) == path):
+            self.passed_over[suffix or "no suffix"] += 1
+
+    def _is_own(self, path: Path) -> bool:
+        """Reports are known by their names wherever they are, and inkml's other files in an output folder."""
+        if OWN_FILES.fullmatch(path.name) and _suffix(path.name) not in SUFFIXES:
+            return os.path.exists(path.parent / STATE) or path.parent.resolve() == self.output  # noqa: PTH110
+        return "-" in path.name and bool(OWN_REPORTS.fullmatch("/".join(path.absolute().parts[-3:])))
 
 
-def _names(folder: Path) -> list[str]:
-    return sorted(name for name in os.listdir(folder) if not name.startswith("."))  # noqa: PTH208
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122  (a Path for each of a million names is slow)
 
 
-def _pictures(folder: Path, names: list[str]) -> list[Path]:
-    """The folder's pictures, if they are few enough to be bands."""
-    pictures = list(islice((name for name in names if _is_readable(name, images.IMAGE_SUFFIXES)), MAX_BANDS + 1))
-    return sorted((folder / name for name in pictures), key=images.by_number) if len(pictures) <= MAX_BANDS else []
+def _is_picture(name: str) -> bool:
+    return _suffix(name) in IMAGE_SUFFIXES and not name.startswith(".")
 
 
-def _walk(folder: Path, kind: str, skip: Path | None, above: frozenset[Path] = frozenset()) -> Iterator[Document]:
-    try:
-        names = _names(folder)
-    except OSError as error:
-        yield Document(folder, (), problem=error.strerror)
-        return
-    pictures = _pictures(folder, names) if kind != "scan" else []
-    stacked = are_bands(pictures, asked_for=kind == "cube")
-    if stacked:
-        yield open_document(folder)
-    above |= {folder.resolve()}
-    for name in names:
-        if _is_readable(name):
-            if not (stacked and _is_readable(name, images.IMAGE_SUFFIXES)):
-                yield open_document(folder / name)
-        elif (entry := folder / name).is_dir():
-            is_output = (skip and entry.resolve() == skip.resolve()) or (name == "reports" and "state.sqlite" in names)
-            if not is_output and entry.resolve() not in above:
-                yield from _walk(entry, kind, skip, above)
+def _listing(folder: Path) -> tuple[list[str], set[str]]:
+    """The names of its files, and of its folders."""
+    with os.scandir(folder) as entries:
+        kinds = [(entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in entries]  # noqa: PTH112
+    return [name for name, is_folder in kinds if not is_folder], {name for name, is_folder in kinds if is_folder}

@@ -1,13 +1,16 @@
 """A page in memory, whatever file it came from."""
 
 import mmap
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import permutations
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from inkml.records import Box, InputError
+from inkml.settings import Settings
 
 MAX_PIXELS = 150_000_000
 MAX_VALUES = 2_000_000_000
@@ -39,7 +42,9 @@ class Page:
     def as_kind(self, kind: str) -> "Page":
         if kind == "scan" and self.pixels.shape[2] not in (1, 3):
             raise InputError(f"a scan has 1 or 3 bands, but this has {self.pixels.shape[2]}; leave out kind=scan")
-        return self if kind == "auto" else replace(self, is_cube=kind == "cube")
+        if kind == "cube" or (kind == "auto" and self.is_cube):
+            return replace(self, is_cube=True)
+        return replace(self, pixels=as_integers(self.pixels), is_cube=False)
 
     def check_box(self, box: Box) -> None:
         height, width = self.pixels.shape[:2]
@@ -59,11 +64,15 @@ class Page:
         def spread(reference: np.ndarray | None, name: str) -> np.ndarray | None:
             if reference is None or reference.shape == self.pixels.shape:
                 return reference
-            if reference.shape[1:] != self.pixels.shape[1:]:
-                raise InputError(
-                    f"the {name} reference is {list(reference.shape)}, but the cube is {list(self.pixels.shape)}"
-                )
-            return np.broadcast_to(reference.mean(0, np.float32), self.pixels.shape)
+            # A reference shows no marks, so only the cube can tell which of an array's axes are which.
+            for turned in map(reference.transpose, permutations(range(3))):
+                if turned.shape == self.pixels.shape:
+                    return turned
+                if turned.shape[1:] == self.pixels.shape[1:]:
+                    return np.broadcast_to(turned.mean(0, np.float32), self.pixels.shape)
+            raise InputError(
+                f"the {name} reference is {list(reference.shape)}, but the cube is {list(self.pixels.shape)}"
+            )
 
         return replace(self, full=spread(white, "white"), dark=spread(dark, "dark"))
 
@@ -84,13 +93,9 @@ class Page:
 
     @cached_property
     def white(self) -> float:
-        """The value of full white: 255 or 65535 as the type or the values suggest, or else 1."""
-        if self.pixels.dtype.kind == "u" and self.pixels.dtype.itemsize <= 2:
-            return np.iinfo(self.pixels.dtype).max
-        if not np.isfinite(self.pixels).all():
-            raise InputError("the scan holds NaN or infinite values")
-        top = float(self.pixels.max())
-        return 65535 if top > 300 else 255 if top > 2 else 1
+        """The value of full white."""
+        is_full_range = self.pixels.dtype in (np.uint8, np.uint16)
+        return np.iinfo(self.pixels.dtype).max if is_full_range else _white_of(self.pixels)
 
     def rgb(self, box: Box | None = None) -> np.ndarray:
         """A scan, or a box of it, as ``[H, W, 3]`` on a 0-255 scale: uint8 if it was, else float32."""
@@ -98,8 +103,7 @@ class Page:
 
     def sample(self) -> np.ndarray:
         """``[N, 3]``: a thinned-out `rgb`."""
-        step = 1 + int((self.pixels.shape[0] * self.pixels.shape[1] / 100_000) ** 0.5)
-        return self._as_rgb(self.pixels[::step, ::step]).reshape(-1, 3)
+        return self._as_rgb(thinned(self.pixels)).reshape(-1, 3)
 
     def _as_rgb(self, pixels: np.ndarray) -> np.ndarray:
         if pixels.dtype != np.uint8:
@@ -125,6 +129,47 @@ class Page:
         white = 3 * shown.max() if blank.mean() > 0.4 else np.percentile(shown[::4, ::4], 95, (0, 1))
         shown[blank] = white
         return (250 * shown / np.maximum(white, 1e-12)).clip(0, 255).astype(np.uint8)
+
+
+class Pages(NamedTuple):
+    """An open file. ``read`` takes a page's number, from 0."""
+
+    length: int
+    read: Callable[[int, Settings], Page]
+    may_be_bands: bool = False  # of one cube, with kind=cube
+
+
+def thinned(pixels: np.ndarray) -> np.ndarray:
+    """At most about 100,000 pixels, on an even grid."""
+    step = 1 + int((pixels.shape[0] * pixels.shape[1] / 100_000) ** 0.5)
+    return pixels[::step, ::step]
+
+
+def _white_of(pixels: np.ndarray) -> int:
+    """Paper is bright, so the values show the scale that the type does not: 1, or that of 8 to 32 bits."""
+    low, top = float(pixels.min()), float(pixels.max())
+    if not np.isfinite(low + top):
+        raise InputError("the scan holds NaN or infinite values")
+    if low < -0.2 * top:
+        raise InputError(f"a scan's values start at 0, but these run from {low:.3g} to {top:.3g}; undo any normalising")
+    slack = 1.2 if pixels.dtype.kind == "f" else 1  # resampling overshoots
+    scales = (2**bits - 1 for bits in (8, 10, 12, 14, 16, 31, 32) if top <= slack * (2**bits - 1))
+    return 1 if top <= 2 else next(scales, int(top))
+
+
+def as_integers(pixels: np.ndarray) -> np.ndarray:
+    """A scan as uint8 or uint16 over the type's whole range. Floats that were made from 8-bit pixels give those."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    white = _white_of(pixels)
+    if pixels.dtype == np.uint16 and white == 65535:
+        return pixels
+    sample = thinned(pixels).astype(np.float32)
+    is_bfloat16 = not (sample.view(np.uint32) & 0xFFFF).any()  # whose steps are as coarse as those of 8 bits
+    sample *= 255 / white
+    dtype = np.uint8 if is_bfloat16 or np.abs(sample - sample.round()).max() < 0.07 else np.uint16
+    scaled = np.multiply(pixels, np.float32(np.iinfo(dtype).max / white), dtype=np.float32, order="C")
+    return np.rint(scaled, out=scaled).clip(0, np.iinfo(dtype).max, out=scaled).astype(dtype)
 
 
 def check_size(height: int, width: int, bands: int) -> None:

@@ -1,75 +1,117 @@
-"""Scanned PDFs."""
+"""PDF pages, as a viewer shows them and at the resolution of their scans."""
 
-import io
+import math
+import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import replace
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image
+import pypdfium2
+from pypdfium2 import PdfMatrix, raw
 
-from inkml.io.images import jpeg_step
-from inkml.io.page import MAX_PAGES, Page, check_size
+from inkml.io.images import decode_jpeg
+from inkml.io.page import Page, Pages, check_size
 from inkml.records import InputError
+from inkml.settings import Settings
 
 POINTS_PER_INCH, DEFAULT_DPI = 72, 300
-SMALLEST_SCAN = 0.15  # of the page: a cheque on A4
+SMALLEST_SCAN = 0.15  # of the area shown: a cheque on A4
+INSET = 0.05  # pixels. PDFium rounds a picture's edges outwards, and resamples it if it gains a row.
+FLAGS = raw.FPDF_ANNOT | raw.FPDF_REVERSE_BYTE_ORDER | raw.FPDF_RENDER_LIMITEDIMAGECACHE
+
+Rectangle = tuple[float, ...]  # x0, y0, x1, y1
+
+_PDFIUM = threading.RLock()  # it is not thread-safe, even across documents
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
-    import pypdfium2
+def pdf_pages(stream: BinaryIO) -> Iterator[Pages]:
+    def read(number: int, settings: Settings) -> Page:
+        with _PDFIUM, closing(document[number]) as page:
+            return Page.of(_render(page))
 
+    with _PDFIUM:
+        try:
+            document = pypdfium2.PdfDocument(stream)
+        except pypdfium2.PdfiumError as error:
+            raise InputError(f"cannot open the PDF: {error}") from error
+        count = len(document)
     try:
-        document = pypdfium2.PdfDocument(path)
-    except pypdfium2.PdfiumError as error:
-        raise InputError(f"cannot open the PDF: {error}") from error
-    with closing(document):
-        if not 0 < len(document) <= MAX_PAGES:
-            raise InputError(f"the PDF has {len(document)} pages; the limit is 1 to {MAX_PAGES}")
-        yield document
+        yield Pages(count, read)
+    finally:
+        with _PDFIUM:
+            document.close()
 
 
-def count_pages(path: Path) -> int:
-    with _opened(path) as document:
-        return len(document)
+def _render(page: Any) -> np.ndarray:
+    """A page that is nothing but a scan on blank paper is cut to the scan."""
+    left, bottom, *_ = page.get_bbox()
+    turn = PdfMatrix().translate(-left, -bottom).rotate(page.get_rotation())
+    left, _, _, top = turn.on_rect(*page.get_bbox())
+    shown = turn.translate(-left, -top).scale(1, -1)  # to points from the top left corner
+    area = whole = (0, 0, *page.get_size())
 
-
-def read_pdf(path: Path, number: int) -> Page:
-    """The way up that a viewer shows it. A page that is one picture gives that picture's own pixels."""
-    from pypdfium2 import raw
-
-    with _opened(path) as document:
-        page = document[number]
-        pictures = list(page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]))
-        for picture in pictures:
+    pictures = []
+    for picture in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
+        matrix = _placement(picture).multiply(shown)
+        if size := _size(_common(place := matrix.on_rect(0, 0, 1, 1), whole)):
             width, height = picture.get_px_size()
             check_size(height, width, 3)
-        steps = [
-            jpeg_step(Image.open(io.BytesIO(picture.get_data(decode_simple=True)))) or 0
-            for picture in pictures
-            if picture.get_filters(skip_simple=True) == ["DCTDecode"]
-        ]
-        pixels = _as_stored(pictures[0], page) if len(pictures) == 1 else None
-        if pixels is None:
-            scale = DEFAULT_DPI / POINTS_PER_INCH
-            check_size(round(page.get_height() * scale), round(page.get_width() * scale), 3)
-            pixels = np.array(page.render(scale).to_pil().convert("RGB"))
-    return replace(Page.of(pixels), jpeg_step=max(steps, default=None))
+            _check_whole(picture)
+            density = (width / math.hypot(matrix.a, matrix.b), height / math.hypot(matrix.c, matrix.d))
+            pictures.append((density if abs(matrix.a) >= abs(matrix.b) else density[::-1], size, place))
+    if len(pictures) == 1 and not raw.FPDFPage_GetAnnotCount(page):
+        marks = [shown.on_rect(*each.get_bounds()) for each in page.get_objects(max_depth=1)]
+        if all(_size(_common(mark, pictures[0][2])) >= 0.999 * _size(_common(mark, whole)) for mark in marks):
+            area = _common(pictures[0][2], whole)
+
+    # The scan is the finest of the large pictures. It may come in strips, or as layers.
+    pictures.sort(reverse=True)
+    is_scan = np.cumsum([size for _, size, _ in pictures]) >= SMALLEST_SCAN * _size(area)
+    density, _, place = pictures[is_scan.argmax()] if is_scan.any() else ((DEFAULT_DPI / POINTS_PER_INCH,) * 2, 0, area)
+    density = density if max(density) < 1.02 * min(density) else (max(density),) * 2
+    (width, x_scale, x), (height, y_scale, y) = (_grid(area[at::2], place[at::2], density[at]) for at in (0, 1))
+    check_size(height, width, 3)
+    pixels = np.full((height, width, 3), 255, np.uint8)
+    buffer = np.ctypeslib.as_ctypes(pixels.reshape(-1))
+    with closing(pypdfium2.PdfBitmap.new_native(width, height, raw.FPDFBitmap_BGR, True, buffer)) as bitmap:
+        to_pixels, clip = PdfMatrix(x_scale, 0, 0, y_scale, x, y).to_raw(), raw.FS_RECTF(0, 0, width, height)
+        raw.FPDF_RenderPageBitmapWithMatrix(bitmap, page, to_pixels, clip, FLAGS)
+    return pixels
 
 
-def _as_stored(picture: Any, page: Any) -> np.ndarray | None:
-    """None if the picture is only a small part of the page."""
-    matrix, container = picture.get_matrix(), picture.container
-    while container is not None:
-        matrix, container = matrix.multiply(container.get_matrix()), container.container
-    if abs(matrix.a * matrix.d - matrix.b * matrix.c) < SMALLEST_SCAN * page.get_width() * page.get_height():
-        return None
-    pixels = np.array(picture.get_bitmap().to_pil().convert("RGB"))
-    if abs(matrix.a) >= abs(matrix.b):
-        pixels = pixels[:: 1 if matrix.d > 0 else -1, :: 1 if matrix.a > 0 else -1]
-    else:
-        pixels = pixels.swapaxes(0, 1)[:: -1 if matrix.b > 0 else 1, :: -1 if matrix.c > 0 else 1]
-    return np.rot90(pixels, -page.get_rotation() // 90)
+def _grid(area: tuple[float, ...], scan: tuple[float, ...], density: float) -> tuple[int, float, float]:
+    """Along one axis: the area's pixels, and the scale and shift that lay the scan's own pixels exactly on them."""
+    scale = density - 2 * INSET / (scan[1] - scan[0])
+    start, end = (round((edge - scan[0]) * density) for edge in area)
+    return end - start, scale, INSET - scan[0] * scale - start
+
+
+def _placement(item: Any) -> PdfMatrix:
+    return item.get_matrix() if item.container is None else item.get_matrix().multiply(_placement(item.container))
+
+
+def _common(a: Rectangle, b: Rectangle) -> Rectangle:
+    return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
+
+
+def _size(box: Rectangle) -> float:
+    return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
+
+
+def _check_whole(picture: Any) -> None:
+    """PDFium draws what there is of a picture, and says nothing of the rest."""
+    content, (width, height) = bytes(picture.get_data(decode_simple=True)), picture.get_px_size()
+    match picture.get_filters(skip_simple=True):
+        case ["DCTDecode"]:
+            is_whole = decode_jpeg(content, min_height=1, min_width=1) is not None or b"\xff\xd9" in content
+        case ["JPXDecode"]:
+            is_whole = b"\xff\xd9" in content[-4096:]
+        case []:
+            depth = picture.get_metadata().bits_per_pixel
+            is_whole = 8 * len(content) >= width * height * (24 if depth >= 24 else 1)
+        case _:
+            is_whole = bool(content)
+    if not is_whole:
+        raise InputError(f"a picture of {width} x {height} pixels is damaged or truncated")
