@@ -40,11 +40,3 @@ class Job:
 
 #: A job with one JSON line for each of its pages.
 Scored = tuple[Job, list[str]]
-
-
-def failed(job: Job, cause: str, identity: dict[str, Any]) -> Scored:
-    path = str(job.document.path)
-    result = PageResult(
-        verdict="error", reason=f"{path}: {' '.join(cause.split())}", path=path, page=1, sha256=None, model=identity
-    )
-    return job, [json.dumps(job.record(result))]

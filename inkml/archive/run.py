@@ -11,7 +11,7 @@ from inkml.archive.cluster import ClusterPool
 from inkml.archive.jobs import Job, Options
 from inkml.archive.locations import key_from
 from inkml.archive.outputs import replacing
-from inkml.archive.pool import MOST_WORKERS, LocalPool, usable_cores
+from inkml.archive.pool import LocalPool
 from inkml.archive.results import read_records
 from inkml.archive.store import Store
 from inkml.io.documents import Document
@@ -43,8 +43,7 @@ def scan_archive(
 ) -> Counter[str]:
     """Score what the store lacks, pass each record to ``emit``, and count this run's verdicts."""
     count = store.plan(jobs)
-    local_workers = max(1, min(count, workers or min(MOST_WORKERS, usable_cores())))
-    with closing(ClusterPool(options, ray, workers) if ray else LocalPool(options, local_workers)) as pool:
+    with closing(ClusterPool(options, ray, workers) if ray else LocalPool(options, workers, files=count)) as pool:
         store.claim(pool.identity)
         for line in store.resumed() if emit_resumed else ():
             emit(line)

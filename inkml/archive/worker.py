@@ -1,86 +1,179 @@
-"""What runs inside a worker process."""
+"""The steps from files to records: `decode`, `judge` and `finish`.
+
+On a CPU one process takes a batch through all three. With a GPU, only `judge` runs in the GPU's process, and the
+others never import torch.
+"""
 
 import json
+import mmap
 import os
+import pickle
+import shutil
 import signal
 import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections import deque
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from multiprocessing import parent_process
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from inkml.archive.jobs import Job, Options
+from inkml.archive.batches import BATCH_PAGES, BATCH_VALUES, Part
+from inkml.archive.jobs import Options
 from inkml.io.page import Page
 from inkml.records import InputError, PageResult
+from inkml.settings import SettingsError
 
 if TYPE_CHECKING:
     from inkml.scanner.predictor import Scanner, Task
 
-BATCH_PAGES = 8
-BATCH_VALUES = 40_000_000
+DEVICE_FAILED = 70  # a scoring process's exit status
 
 
-def start(options: Options, threads: int) -> None:
+class Finished(NamedTuple):
+    line: str  # the page's record
+    section: Any  # its part of the report, if one is wanted
+
+
+@dataclass(frozen=True)
+class Batch:
+    """``contents`` has an item for each of ``pages``: first its pixels, then its result, at last a `Finished`."""
+
+    rest: list[Part]  # not decoded yet
+    pages: Sequence[Part] = ()
+    contents: Sequence[Any] = ()
+
+
+Step = Callable[[Options, Batch], Batch]
+
+
+def start(options: Options, threads: int, scores: bool, scratch: Path) -> None:
     os.chdir(options.directory)
     os.dup2(2, 1)  # stdout is for records, whatever a reader prints
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_follow_parent, daemon=True).start()
+    threading.Thread(target=_follow_parent, args=(scratch,), daemon=True).start()
     import cv2
-    import torch
 
-    torch.set_num_threads(threads)
     cv2.setNumThreads(threads)
+    if scores:
+        import torch
+
+        torch.set_num_threads(threads)
 
 
-def _follow_parent() -> None:
+def _follow_parent(scratch: Path) -> None:
     if parent := parent_process():
         parent.join()
+        shutil.rmtree(scratch, ignore_errors=True)
         os._exit(1)
 
 
 @cache
 def _scanner(options: Options) -> "Scanner":
+    import torch
+
+    from inkml.ops.devices import resolve_device
     from inkml.scanner.predictor import Scanner
 
+    device = resolve_device(options.device)
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)  # or pinned memory would open a context on the first GPU too
     pictures = options.reports is not None
-    return Scanner(options.model, options.settings, options.device, options.windows, pictures, options.fields)
+    return Scanner(options.model, options.settings, device, options.windows, pictures, options.fields)
 
 
-def identity(options: Options) -> dict[str, Any]:
-    return _scanner(options).identity
+def inspect(options: Options) -> tuple[dict[str, Any], list[str]]:
+    """The run's identity, and the accelerators to score on: each that works, unless one was named by its number."""
+    from inkml.ops.devices import device_count, resolve_device
+
+    scanner, devices = _scanner(options), []
+    kind = scanner.device.type
+    if kind != "cpu":
+        for name in [options.device] if ":" in options.device else [f"{kind}:{n}" for n in range(device_count(kind))]:
+            with suppress(SettingsError):  # such as an old card that only drives the screen
+                devices.append(str(resolve_device(name)))
+    return scanner.identity, devices
 
 
-def score(options: Options, jobs: Sequence[Job]) -> list[list[str]]:
-    """Each job's records. Pages are judged in batches that cross documents."""
-    scanner, lines = _scanner(options), [[] for _ in jobs]  # type: ignore[var-annotated]
-    reports = {}
-    for batch in _batches(scanner, jobs):
-        for (number, _), result in zip(batch, judge_or_split(scanner, [task for _, task in batch]), strict=True):
-            record = jobs[number].record(result)
-            lines[number].append(json.dumps(record))
-            if options.reports is not None:
-                from inkml.report.document import Report
-
-                if number not in reports:
-                    reports[number] = Report(options.reports, str(result.path))
-                reports[number].add(result)
-    for report in reports.values():
-        report.write()
-    return lines
+def run(options: Options, steps: Sequence[Step], given: Batch | Path, target: Path | None) -> Batch | Path:
+    """Pixels pass between processes in the file ``target``, so that they need not go through the main one."""
+    if isinstance(given, Path):
+        with given.open("rb") as stream:
+            batch = pickle.load(stream)
+        given.unlink()
+    else:
+        batch = given
+    for step in steps:
+        batch = step(options, batch)
+    if target is None:
+        return batch
+    with target.open("wb") as stream:
+        pickle.dump(batch, stream, protocol=5)  # this one writes arrays without copying them first
+    return target
 
 
-def _batches(scanner: "Scanner", jobs: Sequence[Job]) -> Iterator[list[tuple[int, "Task"]]]:
-    batch, values = [], 0
-    for number, job in enumerate(jobs):
-        for task in scanner.read(job.document, job.boxes):
-            batch.append((number, task))
-            values += task.page.pixels.size if isinstance(task.page, Page) else 0
-            if len(batch) == BATCH_PAGES or values > BATCH_VALUES:
-                yield batch
-                batch, values = [], 0
-    if batch:
-        yield batch
+def decode(options: Options, batch: Batch) -> Batch:
+    """As many pages as fit in one batch, across documents."""
+    waiting, values = deque(batch.rest), 0
+    pages: list[Part] = []
+    contents: list[Page | InputError | None] = []
+    while waiting and len(pages) < BATCH_PAGES and values <= BATCH_VALUES:
+        part, page = waiting.popleft(), None
+        if part.pages is None:
+            part, page = _opened(part, options)
+            if part.is_suspect and page is None:
+                return Batch([part, *waiting], pages, contents)
+        part, rest = part.cut(1)
+        waiting.extendleft(rest)
+        content = page or _read(part, options)
+        values += content.pixels.size if isinstance(content, Page) else 0
+        pages.append(part)
+        # A mapped file may be larger than memory, so `judge` maps it again.
+        contents.append(None if isinstance(content, Page) and _is_mapped(content.pixels) else content)
+    return Batch(list(waiting), pages, contents)
+
+
+def _opened(part: Part, options: Options) -> tuple[Part, InputError | None]:
+    document, boxes = part.job.document, part.job.boxes
+    try:
+        part = replace(part, sha256=document.sha256())
+        count = document.page_count(options.settings)
+        if not count:
+            raise InputError(f"{document.path}: holds no pages")
+        if boxes and not 1 <= min(boxes) <= max(boxes) <= count:
+            raise InputError(f"{document.path}: the regions name a page outside 1 to {count}")
+    except InputError as error:
+        return part, error
+    return replace(part, pages=range(1, count + 1), count=count), None
+
+
+def _read(part: Part, options: Options) -> Page | InputError:
+    try:
+        return part.job.document.read(options.settings, part.number - 1)
+    except InputError as error:
+        return error
+
+
+def _is_mapped(array: object) -> bool:
+    return array is not None and (isinstance(array, mmap.mmap) or _is_mapped(getattr(array, "base", None)))
+
+
+def judge(options: Options, batch: Batch) -> Batch:
+    from inkml.scanner.predictor import Task
+
+    tasks = [
+        Task(
+            _read(part, options) if page is None else page,
+            None if part.job.boxes is None else part.job.boxes.get(part.number, ()),
+            str(part.job.document.path),
+            part.number,
+            part.sha256,
+        )
+        for part, page in zip(batch.pages, batch.contents, strict=True)
+    ]
+    return replace(batch, contents=judge_or_split(_scanner(options), tasks) if tasks else [])
 
 
 def judge_or_split(scanner: "Scanner", tasks: Sequence["Task"]) -> list[PageResult]:
@@ -89,6 +182,43 @@ def judge_or_split(scanner: "Scanner", tasks: Sequence["Task"]) -> list[PageResu
         return scanner.judge(tasks)
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
+    _exit_if_device_failed(scanner)
     if len(tasks) == 1:
         return scanner.judge([replace(tasks[0], page=InputError(f"{tasks[0].path}: scoring failed: {cause}"))])
     return judge_or_split(scanner, tasks[: len(tasks) // 2]) + judge_or_split(scanner, tasks[len(tasks) // 2 :])
+
+
+def _exit_if_device_failed(scanner: "Scanner") -> None:
+    """After a launch failure, every CUDA call fails until the process ends. The pool then starts another."""
+    import torch
+
+    try:
+        torch.ones(1, device=scanner.device).item()
+    except RuntimeError:
+        os._exit(DEVICE_FAILED)
+
+
+def finish(options: Options, batch: Batch) -> Batch:
+    finished = []
+    for part, result in zip(batch.pages, batch.contents, strict=True):
+        record = part.job.record(result)
+        section = None if options.reports is None else _draw_section(options.directory / options.reports, result)
+        finished.append(Finished(json.dumps(record), section))
+    return replace(batch, contents=finished)
+
+
+def _draw_section(folder: Path, result: PageResult) -> Any:
+    """A document's pages may be drawn in several processes, so this must pickle, and hold no full-size pixels."""
+    from inkml.report.document import Report
+
+    report = Report(folder, str(result.path))
+    report.add(result)
+    report.last = replace(result, picture=None, ink_map=None)
+    return report
+
+
+def write_report(pages: Sequence[Finished]) -> None:
+    """From all of a document's pages, in order."""
+    report = pages[0].section
+    report.sections = [section for page in pages for section in page.section.sections]
+    report.write()
