@@ -32,7 +32,7 @@ def page(lines, seed=0, **camera):
 
 @pytest.mark.parametrize(
     ("method", "bands", "least"),
-    [("adaptive", 33, 0.989), ("adaptive", 28, 0.95), ("p2p_inflo", 33, 0.96), ("p2p", 33, 0.95)],
+    [("adaptive", 33, 1), ("adaptive", 28, 1), ("adaptive", 16, 0.99), ("p2p_inflo", 33, 0.96), ("p2p", 33, 0.95)],
 )
 def test_real_cube(uwa, method, bands, least, device):
     cube, truth = uwa
@@ -196,6 +196,9 @@ def test_compare_with_masks_wavelengths_and_saturation(samples, inks):
 
     glare = (cube * 250).astype(np.uint8)
     glare[labels == 2, 5] = 255
+    found = inkml.compare(glare, glare, mask_a=labels == 1, mask_b=labels == 2)
+    assert (found.verdict, found.bands.tolist()) == ("differentiated", [*range(5), *range(6, 33)])
+    glare[labels == 2] = 255
     assert inkml.compare(glare, glare, mask_a=labels == 1, mask_b=labels == 2).verdict == "insufficient_ink"
     with pytest.raises(inkml.InputError, match="bands differ"):
         inkml.compare(cube, cube[..., :20])

@@ -1,5 +1,7 @@
 """Luo et al.'s window, slid along one line of writing."""
 
+from dataclasses import replace
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 import torch
@@ -8,6 +10,7 @@ from torch.nn import functional
 
 from inkml import ops
 from inkml.cubes.spectra import InkPixels
+from inkml.ops.pointsets import block_elements
 from inkml.ops.windows import Score
 from inkml.records import Box, Window
 from inkml.settings import LuoMethod, Settings, Sliding, Thresholds
@@ -35,8 +38,9 @@ class Line(NamedTuple):
 
 
 def slide(columns: Tensor, page_width: int, window: Sliding) -> Ranges:
-    """Windows across the page, over pixels whose ``columns`` are sorted."""
-    left = torch.arange(0, max(0, page_width - window.width) + 1, window.stride, device=columns.device)
+    """Windows across the page, over pixels whose ``columns`` are sorted. The last one ends at the page's edge."""
+    last = max(0, page_width - window.width)
+    left = torch.arange(0, last + window.stride, window.stride).clamp_(max=last)
     return Ranges(left, torch.searchsorted(columns, left), torch.searchsorted(columns, left + window.width))
 
 
@@ -49,12 +53,32 @@ def inks_in(ranges: Ranges, labels: Tensor) -> Tensor:
 def score_windows(
     spectra: Tensor, ranges: Ranges, names: tuple[Score, ...], settings: Settings, normalise: bool = True
 ) -> dict[str, Tensor]:
-    """`ops.window_scores` on spectra of unit length."""
+    """`ops.window_scores` on spectra of unit length, brought to the host."""
     knn, window = settings.knn, settings.window
     points = functional.normalize(spectra, dim=1) if normalise else spectra
-    return ops.window_scores(
+    scores = ops.window_scores(
         points, ranges.starts, ranges.stops, names, knn.k, window.reduce, window.ends, window.restarts, knn.backend
     )
+    return dict(zip(scores, torch.stack(list(scores.values())).cpu(), strict=True))
+
+
+def score_lines(
+    ink: InkPixels, lines: list[Line], names: tuple[Score, ...], settings: Settings
+) -> list[dict[str, Tensor]]:
+    """`score_windows` for each line. Lines are laid end to end, as many at a time as memory allows."""
+    scores: list[dict[str, Tensor]] = []
+    filled = accumulate(len(line.pixels) * ink.spectra.shape[1] for line in lines)
+    budget = block_elements(ink.spectra.device)
+    for _, batch in groupby(zip(filled, lines, strict=True), lambda each: each[0] // budget):
+        some = [line for _, line in batch]
+        offsets = accumulate((len(line.pixels) for line in some), initial=0)
+        ranges = torch.cat([torch.stack(line.ranges) + at for line, at in zip(some, offsets, strict=False)], 1)
+        found = score_windows(
+            ink.spectra_of(torch.cat([line.pixels for line in some])), Ranges(*ranges), names, settings
+        )
+        parts = (each.split([len(line.ranges.left) for line in some]) for each in found.values())
+        scores += [dict(zip(found, each, strict=True)) for each in zip(*parts, strict=True)]
+    return scores
 
 
 def over_threshold(scores: dict[str, Tensor], method: LuoMethod, thresholds: Thresholds) -> Tensor:
@@ -90,9 +114,12 @@ def window_records(
 
 def labelled_windows(ink: InkPixels, line_of: Tensor, labels: Tensor, settings: Settings) -> list[Window]:
     """The window view of pixels whose inks are already decided, with the paper's best two scores beside it."""
-    numbers, line_of = line_of.unique(return_inverse=True)
+    ink, labels = replace(ink, x=ink.x.cpu(), y=ink.y.cpu()), labels.cpu()
+    numbers, line_of = line_of.cpu().unique(return_inverse=True)
+    lines = split_lines(ink, line_of, settings.window)
     windows = []
-    for number, line in zip(numbers.tolist(), split_lines(ink, line_of, settings.window), strict=True):
-        scores = score_windows(ink.spectra[line.pixels], line.ranges, ("p2p", "inflo"), settings)
+    for number, line, scores in zip(
+        numbers.tolist(), lines, score_lines(ink, lines, ("p2p", "inflo"), settings), strict=True
+    ):
         windows += window_records(ink, line, number, inks_in(line.ranges, labels[line.pixels]), scores, settings.window)
     return windows

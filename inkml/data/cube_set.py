@@ -49,7 +49,7 @@ def labelled(page: Page, labels: np.ndarray, pair: str, group: str) -> LabelledC
     if labels.shape != page.pixels.shape[:2]:
         raise InputError(f"the mask is {list(labels.shape)}, but the cube is {list(page.pixels.shape[:2])}")
     truth = torch.from_numpy(labels.astype(np.int64))
-    pixels = find_ink_pixels(page, AS_CUBE.cube, CPU, truth > 0)
+    pixels = find_ink_pixels(page, AS_CUBE.cube, CPU, labels > 0)
     if not len(pixels):
         raise InputError("the mask marks no ink")
     return LabelledCube(pixels, truth[pixels.y, pixels.x].unique(return_inverse=True)[1], pair, group)

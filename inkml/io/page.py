@@ -110,7 +110,7 @@ class Page:
             pixels = (pixels.astype(np.float32) / np.float32(self.white / 255)).clip(0, 255)
         return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels
 
-    def picture(self) -> np.ndarray:
+    def picture(self, usable: np.ndarray | None = None) -> np.ndarray:
         """``[H, W, 3]`` uint8. A cube shows the bands nearest to red, green and blue, or three over its range."""
         if not self.is_cube:
             return (
@@ -118,10 +118,10 @@ class Page:
                 if self.pixels.dtype == np.uint8 and self.pixels.shape[2] == 3
                 else self.rgb().astype(np.uint8)
             )
-        count = self.pixels.shape[2]
-        bands = [0, 1, 2] if count == 3 else [int(share * count) for share in (0.7, 0.45, 0.15)]
+        usable = np.arange(self.pixels.shape[2]) if usable is None else usable
+        bands = usable if len(usable) == 3 else usable[[int(share * len(usable)) for share in (0.7, 0.45, 0.15)]]
         if self.wavelengths is not None and self.wavelengths.min() < 500:
-            bands = [int(np.abs(self.wavelengths - colour).argmin()) for colour in (620, 545, 460)]
+            bands = usable[np.abs(self.wavelengths[usable, None] - (620, 545, 460)).argmin(0)]
         shown = np.empty((*self.pixels.shape[:2], 3), np.float32)
         for top in range(0, len(shown), 32):
             shown[top : top + 32] = np.nan_to_num(self.values(slice(top, top + 32), bands), posinf=0, neginf=0)

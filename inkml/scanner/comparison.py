@@ -1,14 +1,11 @@
 """Two pieces of writing to a comparison."""
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from inkml.cubes.grouping import gap_between
-from inkml.cubes.judge import check_ink, spectrum_of
-from inkml.cubes.spectra import InkPixels, find_ink_pixels
+from inkml.cubes import comparison as cubes
 from inkml.features.word import Word
 from inkml.io.documents import blaming
 from inkml.io.page import Page
@@ -88,28 +85,11 @@ def _outside_calibration(model: PairModel, words: Descriptions) -> str | None:
     return None
 
 
-def _ink_of(sample: Sample, scanner: Scanner) -> InkPixels:
-    box, page = sample.extent, sample.page
-    # The paper around the box takes part in finding the ink.
-    height, width, _ = page.pixels.shape
-    around = box.grown(48, (height, width))
-    with blaming(sample.name):
-        ink = find_ink_pixels(scanner.referenced(page).crop(around), scanner.settings.cube, scanner.device)
-    chosen = np.zeros((height, width), bool)
-    chosen[box.slices] = True if sample.mask is None else sample.mask[box.slices] > 0
-    ink = ink.take(torch.from_numpy(chosen[around.slices]).to(scanner.device)[ink.y, ink.x])
-    check_ink(ink)
-    return ink
-
-
 def _compare_cubes(a: Sample, b: Sample, scanner: Scanner) -> Comparison:
-    inks = [_ink_of(each, scanner) for each in (a, b)]
-    bands = [
-        np.asarray(ink.bands if each.page.wavelengths is None else each.page.wavelengths[ink.bands])
-        for ink, each in zip(inks, (a, b), strict=True)
-    ]
-    if bands[0].shape != bands[1].shape or not np.allclose(bands[0], bands[1], atol=0.5, rtol=0):
-        raise InputError(f"{a.name} and {b.name}: their bands differ ({len(bands[0])} and {len(bands[1])})")
-    ratio = gap_between(*sorted(inks, key=lambda ink: (len(ink), float(ink.spectra.sum()))))
-    comparison = _decide(math.log10(max(ratio, 1e-9)), reason="no likelihood ratio: cubes are not calibrated")
-    return replace(comparison, spectra=np.stack([spectrum_of(ink.spectra) for ink in inks]), bands=bands[0])
+    samples = []
+    for each in (a, b):
+        with blaming(each.name):
+            cube = scanner.referenced(each.page)
+            samples.append(cubes.read_sample(cube, each.extent, each.mask, scanner.settings.cube, scanner.device))
+    score, spectra, bands = cubes.compare(*samples, names=f"{a.name} and {b.name}")
+    return replace(_decide(score, reason="no likelihood ratio: cubes are not calibrated"), spectra=spectra, bands=bands)

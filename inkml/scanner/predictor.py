@@ -137,7 +137,9 @@ class Scanner:
             if boxes is not None and not boxes:
                 raise CannotJudge("insufficient_ink", "the regions list no box on this page")
             if page.is_cube:
-                return judge_cube(self.referenced(page), boxes, self.finder, self.settings, self.device, self.windows)
+                return judge_cube(
+                    self.referenced(page), boxes, self.finder, self.settings, self.device, self.windows, self.zones
+                )
             if boxes is None:
                 return scans.found_writing(page, self.finder, self.model)
             return scans.given_writing(page, boxes, self.model)

@@ -1,0 +1,88 @@
+"""The find step: which of a cube's marks are to be judged, and their words, lines and fields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from inkml.cubes.marks import MarkedCube
+from inkml.features.filters import dilate, resize
+from inkml.models.writing_finder import WritingFinder
+from inkml.records import Box, Zone
+from inkml.writing.blobs import FEWEST_PIXELS
+from inkml.writing.lines import assign_lines, boxes_of, mask_stroke_width, word_blobs
+from inkml.writing.segments import SURE
+from inkml.writing.sheet import flatten, marks_of
+from inkml.writing.zones import field_of
+
+CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
+LIKELY = 0.15
+
+
+@dataclass(frozen=True)
+class Writing:
+    """All on the host."""
+
+    words: np.ndarray  # [H, W]: each pixel's word, or -1
+    lines: np.ndarray  # [words]
+    fields: np.ndarray | None  # [words]
+    owners: np.ndarray | None  # [words]: the given box that holds it
+    chance: np.ndarray | None  # [H, W], of being handwriting, if the finder looked
+    rejected: np.ndarray  # [H, W]: the marks that it took for something else
+
+
+def handwriting_probability(cube: MarkedCube, finder: WritingFinder) -> np.ndarray:
+    """``[H, W]``: how likely a cube's false-colour picture is to show handwriting, and 0 where it does not."""
+    failed = np.setdiff1d(cube.bands.asked, cube.bands.usable)
+    picture = cube.page.picture(np.setdiff1d(np.arange(cube.page.pixels.shape[2]), failed))
+    flat = flatten(picture, cube.recorded.device, coarse=True)
+    # An ink that shows in one channel alone is ink all the same.
+    darkness = (CONTRAST * flat.absorption.amax(0)).clamp(max=0.9)
+    probability = finder.probabilities(darkness.expand(3, -1, -1))[0] * flat.plain * marks_of(darkness)
+    probability *= (probability > SURE).sum() >= FEWEST_PIXELS  # else the page has no handwriting at all
+    chance = dilate(resize(probability[None], *picture.shape[:2])[0], flat.shrink)
+    return chance.mul_(chance > LIKELY).cpu().numpy()
+
+
+def find_writing(
+    cube: MarkedCube, finder: WritingFinder | None, boxes: Sequence[Box] | None, zones: Sequence[Zone] | None
+) -> Writing:
+    """With no ``finder`` every mark is writing. Boxes limit where to look, and vouch for a word that stands alone."""
+    marks, owner = cube.marks, None
+    if boxes is not None:
+        owner = np.full(marks.shape, -1, np.int32)
+        for number, box in enumerate(boxes):
+            cube.page.check_box(box)
+            owner[box.slices] = number
+        marks = marks & (owner >= 0)
+    chance, rejected = None, np.zeros_like(marks)
+    if finder is not None and not cube.paper_is_zero:
+        if owner is None:
+            chance = handwriting_probability(cube, finder)
+        elif len(crowded := np.flatnonzero(np.bincount(_words(marks, owner)[2]) > 1)):
+            chance = handwriting_probability(cube, finder)
+            searched = np.intersect1d(crowded, owner[marks & (chance > 0)])
+            chance[(owner >= 0) & ~np.isin(owner, searched)] = 1
+        if chance is not None:
+            marks, rejected = marks & (chance > 0), cube.marks & (chance == 0)
+    words, extents, owners = _words(marks, owner)
+    lines = np.array(assign_lines(extents), int)
+    fields = None if not zones else field_of(extents, zones, marks.shape)
+    if fields is not None:
+        words[np.isin(words, np.flatnonzero(fields < 0))] = -1
+    return Writing(words, lines, fields, None if owner is None else owners, chance, rejected)
+
+
+def _words(marks: np.ndarray, owner: np.ndarray | None) -> tuple[np.ndarray, list[Box], np.ndarray]:
+    """The map of words, their extents and their owners. No word runs from one owner's box into another's."""
+    words = np.full(marks.shape, -1, np.int32)
+    y, x = marks.nonzero()
+    if not len(x):
+        return words, [], np.zeros(0, int)
+    mask = torch.from_numpy(marks)
+    blobs = word_blobs(mask, mask_stroke_width(mask)).numpy()[y, x]
+    owners = np.zeros(len(x), int) if owner is None else owner[y, x].astype(int)
+    _, first, word = np.unique(owners * (blobs.max() + 1) + blobs, return_index=True, return_inverse=True)
+    words[y, x] = word
+    return words, boxes_of(*map(torch.from_numpy, (x, y, word))), owners[first]

@@ -1,0 +1,30 @@
+"""Sums by label that come out the same on every run. `index_add` does not on CUDA."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from inkml.ops.devices import upload
+
+
+class Segments(NamedTuple):
+    """Rows sorted by their labels, which are known on the host.
+
+    >>> Segments.of(torch.tensor([2, 0, 2]), 3, "cpu").sum(torch.tensor([[1.0], [2.0], [4.0]])).flatten()
+    tensor([2., 0., 5.])
+    """
+
+    order: Tensor
+    starts: Tensor
+
+    @classmethod
+    def of(cls, labels: Tensor, count: int, device: torch.device | str) -> "Segments":
+        sizes = labels.bincount(minlength=count)
+        return cls(upload(labels.argsort(stable=True), device), upload(sizes.cumsum(0) - sizes, device))
+
+    def sum(self, values: Tensor, weights: Tensor | None = None) -> Tensor:
+        """``[N, D] -> [count, D]``, with optional ``[N]`` weights."""
+        weights = None if weights is None else weights.index_select(0, self.order)
+        return functional.embedding_bag(self.order, values, self.starts, mode="sum", per_sample_weights=weights)
