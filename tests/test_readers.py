@@ -1,6 +1,12 @@
+import io
+import os
+import struct
+from collections import Counter
+
 import h5py
 import imagecodecs
 import numpy as np
+import pillow_heif
 import pypdfium2
 import pytest
 import tifffile
@@ -58,6 +64,14 @@ LOSSLESS = {
     ),
     "cmyk.tif": lambda path: Image.fromarray(RGB).convert("CMYK").save(path),
     "srgb.png": lambda path: Image.fromarray(RGB).save(path, icc_profile=imagecodecs.cms_profile("srgb")),
+    "padded.tif": lambda path: Image.fromarray(RGB).convert("RGBX").save(path),
+    "broken-profile.png": lambda path: Image.fromarray(RGB).save(
+        path, icc_profile=imagecodecs.cms_profile("srgb")[:150]
+    ),
+    "a.jp2": lambda path: Image.fromarray(RGB).save(path),
+    "a.ppm": lambda path: Image.fromarray(RGB).save(path),
+    "tiff-named.jpg": lambda path: Image.fromarray(RGB).save(path, "TIFF"),
+    "no-suffix": lambda path: write_pdf(path, [RGB]),
     "a.npy": lambda path: np.save(path, RGB),
     "a.pdf": lambda path: write_pdf(path, [RGB]),
 }
@@ -69,6 +83,63 @@ def test_the_same_pixels_in_any_lossless_container(name, tmp_path):
     page = read(tmp_path / name)
     assert not page.is_cube
     np.testing.assert_array_equal(page.rgb(), RGB)
+
+
+def jpeg(pixels, **options):
+    Image.fromarray(pixels).save(stream := io.BytesIO(), "JPEG", quality=98, subsampling=0, **options)
+    return stream.getvalue()
+
+
+def write_old_style_jpeg(path):
+    content = jpeg(SMOOTH)
+    values = [56, 40, 8, 6, 6, 8, 3, 40, len(content), 1, 8, len(content)]
+    tags = zip([256, 257, 258, 259, 262, 273, 277, 278, 279, 512, 513, 514], values, strict=True)
+    table = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags)
+    path.write_bytes(b"II*\0" + struct.pack("<I", 8 + len(content)) + content + b"\x0c\0" + table + bytes(4))
+
+
+def write_premultiplied(path):
+    alpha = np.broadcast_to(np.linspace(0.8, 1, 56)[:, None], (40, 56, 1))
+    samples = np.dstack([SMOOTH - 255 * (1 - alpha), 255 * alpha]).round().astype(np.uint8)
+    tifffile.imwrite(path, samples, extrasamples=["assocalpha"])
+
+
+SMOOTH = np.asarray(Image.fromarray(RGB[:2, :3] // 2 + 80).resize((56, 40), Image.Resampling.BILINEAR))
+CONVERTED = {
+    "ycbcr.tif": lambda path: Image.fromarray(SMOOTH).convert("YCbCr").save(path),
+    "ycbcr-turned.tif": lambda path: tifffile.imwrite(
+        path,
+        np.rot90(Image.fromarray(SMOOTH).convert("YCbCr")),
+        photometric="ycbcr",
+        subsampling=(1, 1),
+        bigtiff=True,
+        extratags=[(274, "H", 1, 6)],
+    ),
+    "jpeg.tif": lambda path: tifffile.imwrite(path, SMOOTH, compression="jpeg", compressionargs={"level": 98}),
+    "old-style.tif": write_old_style_jpeg,
+    "lab.tif": lambda path: Image.fromarray(SMOOTH).convert("LAB").save(path),
+    "twelve.tif": lambda path: tifffile.imwrite(path, np.uint16(SMOOTH * (4095 / 255)), bitspersample=12),
+    "ten-of-sixteen.tif": lambda path: tifffile.imwrite(path, SMOOTH * np.uint16(4)),
+    "float.tif": lambda path: tifffile.imwrite(path, np.float32(SMOOTH / 255), photometric="rgb"),
+    "premultiplied.tif": write_premultiplied,
+    "cmyk.jpg": lambda path: Image.fromarray(SMOOTH).convert("CMYK").save(path, quality=98),
+    "padded.jfif": lambda path: path.write_bytes(jpeg(SMOOTH)[:-2] + bytes(30) + b"\xff\xd9"),
+    "a.gif": lambda path: Image.fromarray(SMOOTH).save(path),
+    "a.avif": lambda path: Image.fromarray(SMOOTH).save(path, quality=95, speed=10),
+    "a.heic": lambda path: pillow_heif.from_pillow(Image.fromarray(SMOOTH)).save(path, quality=95),
+}
+
+
+@pytest.mark.parametrize("name", CONVERTED)
+def test_other_colour_layouts(name, tmp_path):
+    CONVERTED[name](tmp_path / name)
+    assert np.abs(read(tmp_path / name).rgb() - SMOOTH.astype(float)).mean() < 1.5
+
+
+def test_a_layout_that_cannot_be_converted_is_named(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", RGB, photometric="itulab")
+    with pytest.raises(InputError, match="ITULAB"):
+        read(tmp_path / "a.tif")
 
 
 def test_sixteen_bits_keep_their_low_byte(tmp_path):
@@ -127,6 +198,54 @@ def test_envi_no_data_and_micrometres(tmp_path):
     assert np.isnan(page.values(slice(0, 1), [0])[0, 0, 0])
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8-sig", "utf-16"])
+def test_envi_headers_as_vendors_write_them(encoding, tmp_path):
+    gap = np.finfo(np.float32).min
+    cube = np.where(CUBE[1, 2, 3] == CUBE, gap, CUBE).astype("<f4")
+    frames = [b"head" + b"".join(band.tobytes() + b"!" for band in line.T) + b"end" for line in cube]
+    (tmp_path / "a.vendor").write_bytes(b"".join(frames) + b"\r\n")
+    (tmp_path / "a.hdr").write_bytes(
+        "ENVI\r\ndescription = {21 \xb0C,\r\nlines = 3}\r\n; bands = 2\r\nSamples = 20\r\nlines = 12\r\nbands = 11\r\n"
+        "data type = 4\r\ninterleave = BIL\r\nmajor frame offsets = {4, 3}\r\nminor frame offsets = {0, 1}\r\n"
+        f"No Data Value = -3.40282e+038\r\nbbl = {{0.0{', 1.0' * 10}}}\r\n"
+        f"wavelength units = Wavenumber\r\nwavelength = {{{'25000, ' * 11}}}\r\n".encode(encoding)
+    )
+    (document,) = find_documents([tmp_path], passed_over=(passed_over := Counter()))
+    page = document.read(Settings())
+    expected = np.where((cube == gap) | (np.arange(11) == 0), np.nan, CUBE)
+    np.testing.assert_array_equal(page.values(slice(None), list(range(11))), expected)
+    assert (page.wavelengths.tolist(), passed_over) == ([400] * 11, {})
+
+
+@pytest.mark.parametrize("wrong", ["data type = 1", "samples = 19", "lines = 11", "bands = 12"])
+def test_envi_data_of_the_wrong_size(wrong, tmp_path):
+    write_envi(tmp_path / "a.img", CUBE, extra=wrong)
+    with pytest.raises(InputError, match="header is wrong: 5,280 bytes"):
+        read(tmp_path / "a.img")
+
+
+SCENE = np.uint8(RGB[:10, :14, :1].repeat(4, 0).repeat(4, 1) * np.linspace(0.5, 0.9, 5) + RNG.random((40, 56, 5)))
+
+
+def test_four_bands_tagged_as_rgba(tmp_path):
+    for name in ("a.tif", "a.png"):
+        Image.fromarray(SCENE[..., :4]).save(tmp_path / name)
+        np.testing.assert_array_equal(read(tmp_path / name, kind="cube").pixels, SCENE[..., :4])
+    assert read(tmp_path / "a.tif").is_cube
+
+
+@pytest.mark.parametrize("names", [[f"{400 + 50 * n}nm" for n in range(5)], list("abcde")])
+@pytest.mark.parametrize("preview", ["0.jpg", "bb.png", "thumbnail.png"])
+def test_a_preview_among_bands(names, preview, tmp_path):
+    for band, name in enumerate(names):
+        Image.fromarray(SCENE[..., band]).save(tmp_path / f"{name}.png")
+    Image.fromarray(SCENE[::2, ::2, 0] if preview == "thumbnail.png" else RGB).save(tmp_path / preview)
+    Image.fromarray(RGB[:9]).save(tmp_path / "scan.jpg")
+    cube, scan = find_documents([tmp_path])
+    assert (cube, scan.path.name) == (open_document(tmp_path), "scan.jpg")
+    np.testing.assert_array_equal(cube.read(Settings()).pixels, SCENE)
+
+
 def test_cube_containers(tmp_path):
     savemat(tmp_path / "v5.mat", {"cube": CUBE, "truth": CUBE[..., 0]})
     with h5py.File(tmp_path / "v73.mat", "w", userblock_size=512) as file:
@@ -173,6 +292,102 @@ def test_a_pdf_is_the_way_up_that_a_viewer_shows(turn, rotation, tmp_path):
     np.testing.assert_array_equal(read(tmp_path / "a.pdf").rgb()[12::25, 12::25], shown[12::25, 12::25])
 
 
+def test_thumbnails_are_not_pages(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        for shape in ((60, 40), (600, 400), (200, 400), (600, 400), (48, 64)):
+            tiff.write(np.zeros(shape, np.uint8), metadata=None)
+    assert open_document(tmp_path / "a.tif").page_count(Settings()) == 3
+    assert [len(read(tmp_path / "a.tif", number).pixels) for number in range(3)] == [600, 200, 600]
+
+
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])  # a page's directory comes before or after its pixels
+def test_wherever_a_tiff_is_cut_the_loss_is_an_error(compression, tmp_path):
+    first, *others = (Image.fromarray(RGB[n : n + 4, :5]) for n in range(3))
+    first.save(path := tmp_path / "a.tif", compression=compression, save_all=True, append_images=others)
+    content = path.read_bytes()
+    for size in range(1, len(content), 5):
+        path.write_bytes(content[:size])
+        try:
+            pages = [read(path, number).pixels for number in range(open_document(path).page_count(Settings()))]
+        except InputError:
+            continue
+        np.testing.assert_array_equal(pages, [first, *others])
+
+
+def test_pages_before_a_cut_are_read_and_those_promised_are_counted(tmp_path):
+    with tifffile.TiffWriter(path := tmp_path / "a.tif") as tiff:
+        for number in range(4):
+            tiff.write(RGB, metadata=None, extratags=[(297, "H", 2, (number, 4))])
+    path.write_bytes(path.read_bytes()[: RGB.size * 3 // 2])
+    assert open_document(path).page_count(Settings()) == 4
+    np.testing.assert_array_equal(read(path).pixels, RGB)
+    for number in (1, 2, 3):
+        with pytest.raises(InputError, match="truncated"):
+            read(path, number)
+
+
+def test_a_file_is_opened_once_for_all_its_pages(tmp_path, monkeypatch):
+    tifffile.imwrite(tmp_path / "a.tif", CUBE.transpose(2, 0, 1), photometric="minisblack")
+    opened, open_tiff = [], tifffile.TiffFile
+    monkeypatch.setattr(tifffile, "TiffFile", lambda file, **rest: opened.append(file) or open_tiff(file, **rest))
+    document = open_document(tmp_path / "a.tif")
+    for number in range(11):
+        document.read(Settings(), number)
+    assert [file.closed for file in opened] == [True]
+
+
+def place(document, page, picture, x, y, dpi):
+    """``picture`` is an array or a JPEG, and its lower left corner is in points."""
+    item = pypdfium2.PdfImage.new(document)
+    if isinstance(picture, bytes):
+        item.load_jpeg(io.BytesIO(picture), inline=True)
+    else:
+        item.set_bitmap(pypdfium2.PdfBitmap.from_pil(Image.fromarray(picture)))
+    item.set_matrix(pypdfium2.PdfMatrix().scale(*(side * 72 / dpi for side in item.get_px_size())).translate(x, y))
+    page.insert_obj(item)
+
+
+def read_pdf_of(pictures, path, size, crop=None):
+    document = pypdfium2.PdfDocument.new()
+    page = document.new_page(*size)
+    for picture in pictures:
+        place(document, page, *picture)
+    if crop:
+        page.set_cropbox(*crop)
+    page.gen_content()
+    document.save(path)
+    return read(path).pixels
+
+
+@given(dpi=st.floats(50, 700), x=st.floats(0, 300), y=st.floats(0, 300))
+def test_a_scan_on_a_pdf_page_keeps_its_own_pixels(dpi, x, y, tmp_path_factory):
+    path = tmp_path_factory.mktemp("pdf") / "a.pdf"
+    np.testing.assert_array_equal(read_pdf_of([(RGB, x, y, dpi)], path, (595, 842)), RGB)
+
+
+def test_a_pdf_page_is_what_a_viewer_shows(tmp_path):
+    def shown(*pictures, crop=None):
+        return read_pdf_of(pictures, tmp_path / "a.pdf", (28, 20), crop)
+
+    np.testing.assert_array_equal(shown((RGB, 0, 0, 144), crop=(3, 10, 28, 20)), RGB[:20, 6:])
+    strips = shown((RGB[:20], 0, 10, 144), (RGB[20:], 0, 0, 144))
+    assert all((RGB[max(y - 1, 0) : y + 2] == strips[y]).all((1, 2)).any() for y in range(40))
+    badged = shown((RGB, 0, 0, 144), (np.zeros((32, 32, 3), np.uint8), 0, 0, 576))
+    assert not badged[-8:, :8].any()
+    np.testing.assert_array_equal(badged[:-9], RGB[:-9])
+    masked = np.dstack([RGB, np.where(RGB[..., 0] > 99, 255, 0).astype(np.uint8)])
+    np.testing.assert_array_equal(shown((masked, 0, 0, 144)), np.where(masked[..., 3:], RGB, 255))
+
+
+@pytest.mark.parametrize("ending", [b"", b"\xff\xd9", bytes(9000)], ids=["cut", "closed", "zeros"])
+def test_a_jpeg_that_lost_data_is_an_error_in_a_pdf_too(ending, tmp_path):
+    (tmp_path / "a.jpg").write_bytes(content := jpeg(RGB)[:3000] + ending)
+    with pytest.raises(InputError, match="truncated"):
+        read(tmp_path / "a.jpg")
+    with pytest.raises(InputError, match="truncated"):
+        read_pdf_of([(content, 0, 0, 72)], tmp_path / "a.pdf", (56, 40))
+
+
 def test_a_folder_of_grey_scans_is_not_a_cube(tmp_path):
     form = RNG.integers(0, 256, (100, 100), np.uint8)
     for number in range(5):
@@ -196,6 +411,23 @@ def test_folders_globs_and_link_loops(tmp_path):
     assert names("sub/b [1].PNG") == ["b [1].PNG"]
     (tmp_path / "sub" / "loop").symlink_to(tmp_path)
     assert names("") == ["a.png", "b [1].PNG"]
+
+
+def test_a_walk_reads_pictures_by_content_and_counts_the_rest(tmp_path, monkeypatch):
+    scans = ["2019.tif/a.png", "calibration-target.png", "no-suffix", "reports/mine.png", "scan.001"]
+    own = ["state.sqlite-wal", "state.sqlite", "index.html", "calibrated.jsonl", "reports/0a/a-0a0123456789.1.mask.png"]
+    for name in [*scans, *own, "locked/b.png", "a.txt", "b.TXT", "README", "._a.png"]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(jpeg(RGB) if name in scans else b"BMW P1 notes")
+    scandir = os.scandir
+    monkeypatch.setattr(os, "scandir", lambda at: scandir(f"{at}/gone" if str(at).endswith("locked") else at))
+    found = list(find_documents([tmp_path], skip=tmp_path, passed_over=(passed_over := Counter())))
+    assert [str(each.path.relative_to(tmp_path)) for each in found if not each.problem] == scans
+    assert [each.path.name for each in found if each.problem] == ["locked"]
+    assert passed_over == {".txt": 2, "no suffix": 1, "hidden": 1}
+    assert len(list(find_documents([tmp_path / "**/*.png"]))) == 3
+    with pytest.raises(InputError, match="empty"):
+        find_documents(iter([]))
 
 
 @pytest.mark.parametrize("name", [*LOSSLESS, "a.jpg", "a.mat", "a.img"])

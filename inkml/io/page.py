@@ -25,7 +25,8 @@ class Page:
     pixels: np.ndarray
     is_cube: bool
     wavelengths: np.ndarray | None = None  # nm
-    no_data: float | None = None
+    no_data: tuple[float, ...] = ()  # values that mark a gap
+    bad_bands: tuple[int, ...] = ()  # those that the file says not to use
     jpeg_step: float | None = None  # mean quantisation step of the coarse colour frequencies
     dark: np.ndarray | None = None  # references, shaped like the pixels
     full: np.ndarray | None = None
@@ -80,8 +81,11 @@ class Page:
         """Float32 ``[rows, W, bands]``, corrected by the references, with NaN where nothing was recorded."""
         chosen = slice(None) if np.array_equal(bands, np.arange(self.pixels.shape[2])) else bands
         values = np.array(self.pixels[rows][..., chosen], np.float32, order="C")
-        if self.no_data:
-            values[values == np.float32(self.no_data)] = np.nan
+        for gap in filter(None, self.no_data):  # 0 is also the paper of a processed cube
+            # Headers round the largest float.
+            values[np.abs(values) > 1e38 if abs(gap) > 1e38 else values == np.float32(gap)] = np.nan
+        if self.bad_bands:
+            values[..., np.isin(bands, self.bad_bands)] = np.nan
         dark = 0 if self.dark is None else self.dark[rows][..., chosen].astype(np.float32)
         if self.dark is not None:
             values -= dark

@@ -70,6 +70,9 @@ def _render(page: Any) -> np.ndarray:
     pictures.sort(reverse=True)
     is_scan = np.cumsum([size for _, size, _ in pictures]) >= SMALLEST_SCAN * _size(area)
     density, _, place = pictures[is_scan.argmax()] if is_scan.any() else ((DEFAULT_DPI / POINTS_PER_INCH,) * 2, 0, area)
+    # Only one strip can be laid exactly. The others may repeat a row, but must not be blurred.
+    strips = sum(np.allclose(own, density, rtol=0.02) for own, *_ in pictures)
+    flags = FLAGS | raw.FPDF_RENDER_NO_SMOOTHIMAGE * (strips > 1)
     density = density if max(density) < 1.02 * min(density) else (max(density),) * 2
     (width, x_scale, x), (height, y_scale, y) = (_grid(area[at::2], place[at::2], density[at]) for at in (0, 1))
     check_size(height, width, 3)
@@ -77,7 +80,7 @@ def _render(page: Any) -> np.ndarray:
     buffer = np.ctypeslib.as_ctypes(pixels.reshape(-1))
     with closing(pypdfium2.PdfBitmap.new_native(width, height, raw.FPDFBitmap_BGR, True, buffer)) as bitmap:
         to_pixels, clip = PdfMatrix(x_scale, 0, 0, y_scale, x, y).to_raw(), raw.FS_RECTF(0, 0, width, height)
-        raw.FPDF_RenderPageBitmapWithMatrix(bitmap, page, to_pixels, clip, FLAGS)
+        raw.FPDF_RenderPageBitmapWithMatrix(bitmap, page, to_pixels, clip, flags)
     return pixels
 
 

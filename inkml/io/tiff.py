@@ -5,6 +5,7 @@ import mmap
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from io import BytesIO
 from typing import BinaryIO
 
@@ -80,8 +81,9 @@ def _is_thumbnail(page: tifffile.TiffPage, neighbours: list[tifffile.TiffPage]) 
 def _read(page: tifffile.TiffPage, stream: BinaryIO, kind: str) -> Page:
     check_size(page.imagelength, page.imagewidth, page.samplesperpixel)
     ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
-    if max(ends) > page.parent.filehandle.size:
-        raise InputError("the file is truncated")
+    lost_tag = page.samplesperpixel > 1 and "BitsPerSample" not in page.tags  # tifffile drops one that is cut off
+    if lost_tag or max(ends) > page.parent.filehandle.size or 0 in page.databytecounts:
+        raise InputError("the file is damaged or truncated")
     if page.photometric not in SPACES:
         name = getattr(page.photometric, "name", page.photometric)
         raise InputError(f"TIFF colour space {name} is not supported; save it as RGB")
@@ -89,7 +91,7 @@ def _read(page: tifffile.TiffPage, stream: BinaryIO, kind: str) -> Page:
     pixels = upright(_samples(page, stream), page.tags.valueof(ORIENTATION, 1))
     extra = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNSPECIFIED
     if pixels.shape[2] > channels + 1 or (pixels.shape[2] > channels and _are_bands(pixels, space, extra, kind)):
-        return Page.of(pixels)
+        return replace(Page.of(pixels), no_data=(float(page.nodata),))
     if extra == EXTRASAMPLE.UNSPECIFIED:
         pixels = pixels[..., :channels]  # the rest is padding
     if page.photometric == PHOTOMETRIC.PALETTE:
