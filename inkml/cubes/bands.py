@@ -16,7 +16,7 @@ SAMPLE_ROWS, SAMPLE_COLUMNS, NOISE_SAMPLE = 32, 512, 4096
 FEW_FAULTS, FAULTY_AREA = 12, 0.02  # pixels; of the page
 LOST = 0.75  # of a pixel's bands: glare or a hole, which is no fault of any band
 NOISE, UNUSUAL = 0.04, 4  # of a band's level; times what the better bands have
-WHITE = 0.35  # the most that noise correlates with the next pixel
+WHITE, FAR = 0.65, 8  # noise changes nearly as much to the next pixel as to one that many samples away
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class Bands:
     asked: np.ndarray  # the numbers that the settings choose
     usable: np.ndarray
     level: np.ndarray  # of each usable band
+    floor: float  # values below it stand for no data, as -9999 does
     ceiling: float  # stored values that reach it are saturated
 
 
@@ -80,10 +81,11 @@ def survey_bands(page: Page, settings: Cube) -> Bands:
     paper_is_zero = bool(blank.float().mean() > 0.4)
     stored, sample = stored[~blank], sample[:, ~blank]
     if not live.any() or not len(stored):
-        return Bands(asked, asked, np.ones(len(asked)), settings.saturation or _type_ceiling(page))
+        return Bands(asked, asked, np.ones(len(asked)), -LARGEST_VALUE, settings.saturation or _type_ceiling(page))
 
     ceiling = settings.saturation or min(_type_ceiling(page), _plateau(stored))
-    missing = missing_values(sample[0])
+    floor = _floor(sample[0][:, live])
+    missing = missing_values(sample.masked_fill_(sample < floor, torch.nan)[0])
     usable = live.clone()
     usable[live] = ~faulty_bands((missing | (stored >= ceiling))[:, live], FEW_FAULTS + FAULTY_AREA * len(stored))
     if paper_is_zero:
@@ -93,7 +95,7 @@ def survey_bands(page: Page, settings: Cube) -> Bands:
     scale = level[usable].median() if paper_is_zero and usable.any() else level[usable].clamp(min=1e-30)
     usable[usable.clone()] = ~_noisy_bands(sample[..., usable], scale)
     usable = usable if usable.any() else live
-    return Bands(asked, asked[usable.numpy()], level[usable].clamp(min=1e-30).numpy(), ceiling)
+    return Bands(asked, asked[usable.numpy()], level[usable].clamp(min=1e-30).numpy(), floor, ceiling)
 
 
 def _sample(page: Page, bands: np.ndarray) -> tuple[Tensor, Tensor]:
@@ -115,6 +117,12 @@ def _type_ceiling(page: Page) -> float:
     return np.iinfo(page.pixels.dtype).max if page.pixels.dtype.kind in "iu" else np.inf
 
 
+def _floor(values: Tensor) -> float:
+    """Noise takes a measurement of light only a little below zero. Some processed cubes hold other things."""
+    floor = -float(values[:: 1 + len(values) // 256].abs().nanmedian()) / 2
+    return floor if _lower_quartile((values < floor).float().mean(0)) < FAULTY_AREA / 2 else -LARGEST_VALUE
+
+
 def _plateau(stored: Tensor) -> float:
     """The largest value, if values pile up there: a 12-bit sensor's 4095, or reflectances clipped at 1."""
     stored = stored.nan_to_num()
@@ -134,9 +142,10 @@ def _noisy_bands(sample: Tensor, scale: Tensor) -> Tensor:
     sample -= sample[0].mean(0)
     covariance = sample[0].T @ sample[0] / (sample.shape[1] - count)
     precision = torch.linalg.inv(covariance + (1e-8 + 1e-12 * covariance.trace()) * torch.eye(count))
-    noise = precision.diag().rsqrt()
-    noisy = (noise > NOISE) & (noise > UNUSUAL * _lower_quartile(noise))
-    own, *beside = sample @ precision[:, noisy]
+    suspects = precision.diag().rsqrt() > NOISE
+    own, *beside = sample @ (precision / precision.diag())[:, suspects]
     # A line-scan camera's stripes are noise in one direction only.
-    correlation = torch.stack([(own * each).sum(0) / own.square().sum(0) for each in beside]).amin(0)
-    return noisy.masked_scatter(noisy, correlation < WHITE)
+    near = torch.stack([(own - each).square().mean(0) for each in beside]).amax(0)
+    far = (own - own.roll(FAR, 0)).square().mean(0)
+    noise = (near / 2).sqrt().where(near > WHITE * far, 0)
+    return suspects.masked_scatter(suspects, noise > max(NOISE, UNUSUAL * _lower_quartile(precision.diag().rsqrt())))

@@ -41,9 +41,9 @@ def strips(page: Page, bands: Bands, device: torch.device) -> Iterator[tuple[sli
     for top in range(0, height, step):
         rows = slice(top, top + step)
         values = torch.from_numpy(page.values(rows, bands.usable))
-        complete = bool(values.sum().abs() < LARGEST_VALUE)  # asked before the upload, so that nothing waits
+        low, high = values.aminmax()  # asked before the upload, so that nothing waits
         values = upload(values, device)
-        missing = None if complete else ~(values.abs() < LARGEST_VALUE)
+        missing = None if low >= bands.floor and high < LARGEST_VALUE else ~((values >= bands.floor) & (values < LARGEST_VALUE))
         yield rows, values if missing is None else values.masked_fill_(missing, 0), missing
 
 
