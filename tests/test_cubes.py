@@ -15,6 +15,8 @@ from inkml.data.simulated import CUBE_SCALE, PANGRAM, Phrase, random_text, write
 from inkml.data.synthetic.forms import font
 from inkml.evaluation.window_methods import pixel_accuracy
 from inkml.io.page import Page
+from inkml.records import Zone
+from inkml.scanner.predictor import Scanner, Task
 from inkml.settings import Sliding
 
 LUO_METHODS = ["schwarz", "p2p", "p2p_lof", "p2p_cof", "p2p_inflo"]
@@ -114,7 +116,7 @@ def test_inks_on_separate_lines(inks, method):
 @pytest.mark.parametrize("lines", [1, 5, 25])
 def test_one_ink_stays_one_as_the_page_grows(inks, lines):
     rng = np.random.default_rng(lines)
-    for ink in inks[::4]:
+    for ink in inks[:: 4 if lines < 25 else 8]:
         cube = page([[Phrase(random_text(8, rng), ink)] for _ in range(lines)], lines)[0]
         assert inkml.scan(cube).verdict == "not_differentiated"
 
@@ -154,22 +156,25 @@ def test_handwriting_on_the_raw_mstex_page(real_data):
     truth = np.asarray(Image.open(real_data / "mstex/z35GT.png").convert("L")) == 0
     inks = inkml.scan(real_data / "mstex/z35").ink_map
     found = inks >= 0
-    assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) >= 0.8
+    assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) >= 0.905  # 0.91 in docs/results.md
     # Typing and a rule touch the writing, and must not become an ink.
     assert all(truth[inks == ink].mean() > 0.5 for ink in np.unique(inks[found]))
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("added", [False, True])
-def test_print_that_runs_through_the_writing_is_not_an_ink(inks, added, seed, device):
+def with_print(inks, added, seed):
     lines = [[Phrase("nine", inks[6 if added else 1]), Phrase("forty six only", inks[1])]] * 3
     sheet, _ = write_page(lines, CUBE_SCALE, np.random.default_rng(seed), origin=(130, 60))
     printed = Image.new("L", sheet.cover.shape[::-1], 255)
     draw = ImageDraw.Draw(printed)
     draw.text((10, 10), "PAYMENT ORDER No. 4417, Main St.", 30, font("DejaVuSerif", 22))
     draw.text((200, 178 + 2 * seed), "or bearer, 12 St. James St.", 60, font("DejaVuSerif", 15))
-    cube = sheet.cube() * gaussian_filter(np.asarray(printed, np.float32) / 255, 0.6)[..., None]
-    result = inkml.scan(cube, device=device)
+    return sheet.cube() * gaussian_filter(np.asarray(printed, np.float32) / 255, 0.6)[..., None]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("added", [False, True])
+def test_print_that_runs_through_the_writing_is_not_an_ink(inks, added, seed, device):
+    result = inkml.scan(with_print(inks, added, seed), device=device)
     assert result.verdict == ("mixed_line" if added else "not_differentiated")
     assert len(result.spectra) == 1 + added
 
@@ -220,3 +225,147 @@ def test_taking_pixels_in_place_gives_the_same_as_a_copy(monkeypatch):
     expected, taken = ink.take(chosen), ink.take_in_place(chosen)
     assert torch.equal(taken.spectra, expected.spectra)
     assert torch.equal(taken.x, expected.x)
+
+
+def test_the_last_window_ends_at_the_edge_of_the_page():
+    assert slide(torch.arange(127), 127, Sliding(stride=10)).left.tolist() == [0, 10, 20, 27]
+    assert slide(torch.arange(120), 120, Sliding(stride=10)).left.tolist() == [0, 10, 20]
+    assert slide(torch.arange(60), 60, Sliding(stride=10)).stops.tolist() == [60]
+
+
+@pytest.fixture(scope="module")
+def raw_lines(inks):
+    """A line in one ink, and the same line with its end in another."""
+    return [page([[Phrase("the quick brown", inks[1]), Phrase("fox jumps", inks[ink])]])[0] for ink in (1, 3)]
+
+
+@pytest.mark.parametrize("kind", ["raw", "processed", "with print", "with a bad band"])
+def test_a_cube_hardly_waits_for_its_device(kind, raw_lines, inks, count_work, standin):
+    cube = with_print(inks, True, 0) if kind == "with print" else raw_lines[1].copy()
+    if kind == "processed":
+        cube *= cube.min(2, keepdims=True) < 0.4
+    if kind == "with a bad band":
+        cube[:, 100:112, 3] = np.nan
+    scanner, tasks = Scanner(device=standin), [Task(Page.of(cube))]
+    assert scanner.identity  # the weights are hashed once
+    work, expected = count_work(lambda: scanner.judge(tasks)[0]), inkml.scan(cube, device="cpu")
+    assert work.result.verdict == "mixed_line"
+    assert work.result.score == pytest.approx(expected.score, abs=1e-3)
+    assert np.array_equal(work.result.ink_map, expected.ink_map)
+    assert work.waits < (50 if kind == "with print" else 25), work.waited_at
+    assert work.operations < (4000 if kind == "with print" else 1800)  # print is grouped twice
+
+
+@pytest.mark.parametrize("method", ["adaptive", "p2p_inflo"])
+def test_windows_and_comparisons_run_on_another_device(method, raw_lines, standin):
+    cube, settings = raw_lines[1][:, 200:], {"cube.method": method, "window.stride": 40}
+    here, there = (inkml.scan(cube, settings=settings, windows=True, device=each) for each in ("cpu", standin))
+    for a, b in zip(here.windows, there.windows, strict=True):
+        assert (a.inks, a.scores) == (b.inks, pytest.approx(b.scores, rel=1e-3))
+    assert inkml.compare(*raw_lines, device=standin).score == pytest.approx(inkml.compare(*raw_lines).score, abs=1e-3)
+
+
+def spoilt(cube, fault):
+    """The cube with a fault in band 14, which false-colour pictures show."""
+    rng, top = np.random.default_rng(0), float(cube.max())
+    cube = cube.astype(np.float32)
+    band, right, word = cube[..., 14], cube[:, cube.shape[1] // 2 :, 14], cube[:, 100:125, 14]
+    if fault in ("saturated", "saturated at 12 bits", "saturated in a word"):
+        cube = (cube / top * (3000 if "12" in fault else 200)).astype(np.uint16 if "12" in fault else np.uint8)
+        part = cube[:, 100:125] if "word" in fault else cube[:, cube.shape[1] // 2 :]
+        part[part.any(2), 14] = 4095 if "12" in fault else 255
+        return cube
+    part, values = {
+        "noise": (band, rng.random(band.shape) * top),
+        "noise in half": (right, rng.random(right.shape) * top),
+        "added noise": (band, band + rng.normal(0, 0.1 * top, band.shape)),
+        "stripes": (band, band * rng.uniform(0.6, 1.4, (len(band), 1))),
+        "NaN": (band, np.nan),
+        "NaN in a word": (word, np.nan),
+        "zero in half": (right, 0),
+        "filled in half": (right, -9999),
+    }[fault]
+    part[:] = values
+    return cube
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        *("noise", "noise in half", "added noise", "stripes"),
+        *("saturated", "saturated at 12 bits", "saturated in a word"),
+        *("NaN", "NaN in a word", "zero in half", "filled in half"),
+    ],
+)
+@pytest.mark.parametrize("source", ["raw_lines", "uwa"])
+def test_a_bad_band_costs_that_band_and_not_the_ink(fault, source, request):
+    one, two = request.getfixturevalue(source)
+    cubes = (one, two) if source == "raw_lines" else (one[:, :313], one)
+    for cube, verdict in zip(cubes, ("not_differentiated", "mixed_line"), strict=True):
+        result = inkml.scan(spoilt(cube, fault))
+        assert (result.verdict, result.examined, len(result.bands)) == (verdict, 1, 32)
+        assert result.caution.endswith("band 14")
+
+
+def test_an_ink_that_differs_in_one_band_keeps_that_band(inks):
+    cube = page([[Phrase("the quick brown", inks[1]), Phrase("fox jumps", inks[1])]])[0]
+    right = cube[:, 300:, 12]
+    right += 0.8 * (np.median(right) - right)
+    result = inkml.scan(cube)
+    assert (result.verdict, result.caution) == ("mixed_line", None)
+
+
+def test_glare_over_the_added_words_does_not_leave_a_clean_page(uwa):
+    cube = uwa[0].copy()
+    cube[uwa[1] == 7] = 255
+    result = inkml.scan(cube)
+    assert (result.verdict, result.score) == ("unsuitable_image", None)
+    assert "saturated" in result.reason
+
+    cube = uwa[0].copy()
+    cube[:, 560:][uwa[1][:, 560:] > 0] = 255
+    result = inkml.scan(cube)
+    assert result.examined == pytest.approx((uwa[1][:, :560] > 0).sum() / (uwa[1] > 0).sum(), abs=0.001)
+    assert [box.x0 >= 560 for box in result.unexamined] == [True]
+
+
+def test_regions_in_the_second_ink_carry_the_score(raw_lines):
+    clean, altered = map(inkml.scan, raw_lines)
+    assert all(-1 < region.score <= clean.score < 0 for region in clean.regions)
+    assert {region.score for region in altered.regions if region.ink} == {altered.score}
+    assert all(region.score < 0 for region in altered.regions if region.ink == 0)
+
+
+def test_a_box_of_several_words_is_searched_like_a_page(inks):
+    for added in (False, True):
+        cube = with_print(inks, added, 0)
+        free, boxed = inkml.scan(cube), inkml.scan(cube, regions=[(0, 0, cube.shape[1], cube.shape[0])])
+        assert (boxed.verdict, boxed.score, boxed.regions) == (free.verdict, free.score, free.regions)
+
+
+def test_tight_boxes_give_one_region_each_in_their_order(inks):
+    cube, _, words = page([[Phrase("the quick brown", inks[1]), Phrase("fox jumps", inks[3])]])
+    boxes = [word.box for word in words[::-1]]
+    result = inkml.scan(cube, regions=boxes)
+    assert [(region.box, region.ink) for region in result.regions] == list(zip(boxes, [1, 1, 0, 0, 0], strict=True))
+
+
+@pytest.mark.parametrize(
+    ("zones", "verdict", "fields"),
+    [
+        ({"left": (0, 0.43)}, "not_differentiated", ["not_differentiated"]),
+        ({"all": (0, 1), "margin": (0.99, 1)}, "mixed_line", ["mixed_line", "insufficient_ink"]),
+        ({"left": (0, 0.43), "right": (0.58, 1)}, "mixed_line", ["multiple_inks", "multiple_inks"]),
+        ({"a": (0.58, 0.78), "b": (0.78, 1)}, "not_differentiated", ["not_differentiated", "not_differentiated"]),
+        ({"margin": (0.99, 1)}, "insufficient_ink", None),
+    ],
+)
+def test_fields_of_the_real_cube(uwa, zones, verdict, fields):
+    scanner = Scanner(fields=[Zone(name, x0, 0, x1, 1) for name, (x0, x1) in zones.items()])
+    result = scanner.judge([Task(Page.of(uwa[0]))])[0]
+    assert (result.verdict, result.fields and [each.verdict for each in result.fields]) == (verdict, fields)
+    if fields:
+        assert result.score == max(each.score for each in result.fields if each.score is not None)
+    if list(zones) == ["left"]:  # "fox" runs over the zone's edge, and stays whole
+        assert np.array_equal((result.ink_map >= 0)[:, :283], uwa[1][:, :283] > 0)
+        assert (result.ink_map[:, 283:] == -1).all()

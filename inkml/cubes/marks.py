@@ -43,7 +43,11 @@ def strips(page: Page, bands: Bands, device: torch.device) -> Iterator[tuple[sli
         values = torch.from_numpy(page.values(rows, bands.usable))
         low, high = values.aminmax()  # asked before the upload, so that nothing waits
         values = upload(values, device)
-        missing = None if low >= bands.floor and high < LARGEST_VALUE else ~((values >= bands.floor) & (values < LARGEST_VALUE))
+        missing = (
+            None
+            if low >= bands.floor and high < LARGEST_VALUE
+            else ~((values >= bands.floor) & (values < LARGEST_VALUE))
+        )
         yield rows, values if missing is None else values.masked_fill_(missing, 0), missing
 
 
