@@ -8,16 +8,18 @@ if TYPE_CHECKING:
     from inkml.records import InputError
     from inkml.report.picture import plot
     from inkml.scanner.api import compare, scan, scan_many
+    from inkml.scanner.predictor import Scanner
     from inkml.settings import Settings, SettingsError
 
 __version__ = "0.2.0"
-__all__ = ["InputError", "Settings", "SettingsError", "compare", "ops", "plot", "scan", "scan_many"]
+__all__ = ["InputError", "Scanner", "Settings", "SettingsError", "compare", "ops", "plot", "scan", "scan_many"]
 
 # Imported on first use, so that `inkml --help` does not wait for torch.
 _HOMES = {
     **dict.fromkeys(("compare", "scan", "scan_many"), "scanner.api"),
     **dict.fromkeys(("Settings", "SettingsError"), "settings"),
     "InputError": "records",
+    "Scanner": "scanner.predictor",
     "plot": "report.picture",
 }
 

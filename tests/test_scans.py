@@ -11,11 +11,13 @@ from inkml.data.simulated import SCAN_SCALE, Phrase, random_text, write_page
 from inkml.data.synthetic import degrade
 from inkml.data.synthetic.forms import random_form, with_stamp
 from inkml.data.synthetic.samples import simulated_form
+from inkml.io.tables import read_regions
 from inkml.records import Box
 from inkml.scans.grouping import group_words
 from inkml.scans.page_doubt import light_doubt
+from inkml.writing.detection import Detection
 from inkml.writing.lines import assign_lines
-from inkml.writing.segments import segment
+from inkml.writing.words import find_words
 
 LABELS = ["Pay to", "The sum of"]
 
@@ -212,12 +214,14 @@ def test_real_notes(real_data, name, verdict):
         assert len({region.ink for region in result.regions} - {None}) == 4
 
 
-@pytest.mark.parametrize("model", ["default", "paper_mlp"])
-def test_every_cheque_is_scored(real_data, model):
-    results = list(inkml.scan_many(real_data / "idrbt/images", real_data / "idrbt/words.csv", model))
-    assert len(results) == 89
-    assert all(result.score is not None for result in results)
-    assert sum(len(result.regions) for result in results) == 853
+def test_real_cheques_are_flagged_with_word_boxes_and_with_none(real_data):
+    """The shipped weights have seen these cheques: this guards the path, and measures no accuracy."""
+    table = read_regions(real_data / "idrbt/words.csv")
+    paths = sorted(table)[::6]
+    boxed, searched = (list(inkml.scan_many(paths, each)) for each in (real_data / "idrbt/words.csv", None))
+    assert [[region.box for region in result.regions] for result in boxed] == [table[path][1] for path in paths]
+    for results in (boxed, searched):
+        assert sum(result.verdict == "mixed_line" for result in results) >= 0.8 * len(paths)
 
 
 def test_a_scrap_that_fits_no_ink_does_not_mix_a_line():
@@ -271,12 +275,13 @@ def test_a_mark_far_along_the_same_row_is_in_another_line():
 
 
 def test_a_doubtful_mark_is_taken_only_right_beside_sure_handwriting():
-    marks, probability = torch.zeros(60, 600, dtype=torch.bool), torch.full((60, 600), 0.4)
+    marks, probability = np.zeros((60, 600), bool), np.full((60, 600), 100, np.uint8)
     for left in (100, 135, 145, 155, 500):
         marks[20:44, left : left + 3] = True
-    probability[:, 130:160] = 0.99
-    found = segment(marks, probability, marks * 0.7, sideways=False)
-    assert sorted((each.box.x0, each.sure) for each in found) == [(100, True), (135, True)]
+    probability[:, 130:160] = 252
+    layout = find_words(Detection(np.zeros((60, 600, 3)), marks, probability, marks * np.uint8(180), marks & False))
+    assert layout.corners[layout.words[:, 0], 0].tolist() == [100, 135]
+    assert layout.is_sure.all()
 
 
 def test_the_demos_added_digit_is_found(samples):

@@ -141,7 +141,7 @@ def test_the_encoder_learns_in_mixed_precision_and_on_two_processes(simulated_wo
     )
     (model,) = fit_models(job, folds)
     words, pairs = describe_pairs(simulated_words, type(model))
-    assert metrics.auc(model(words, pairs).numpy(), simulated_words.different) > 0.85
+    assert metrics.auc(model.log_lr(words, pairs).numpy(), simulated_words.different) > 0.85
 
 
 def test_recalibration_changes_only_the_calibration(simulated_words, tmp_path):

@@ -17,7 +17,7 @@ from inkml.ops.devices import upload
 from inkml.ops.pointsets import float64_device
 from inkml.ops.segments import Segments
 from inkml.writing.blobs import label_blobs
-from inkml.writing.segments import SURE
+from inkml.writing.detection import SURE
 
 MOSTLY_PRINT = 0.5  # rejected pixels with an ink's spectrum, for each of its own
 CHARACTER_LENGTH, CHARACTER_HEIGHT = 5, 3  # in stroke widths

@@ -11,8 +11,8 @@ from inkml.features.filters import dilate, resize
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box, Zone
 from inkml.writing.blobs import FEWEST_PIXELS
+from inkml.writing.detection import SURE
 from inkml.writing.lines import assign_lines, boxes_of, mask_stroke_width, word_blobs
-from inkml.writing.segments import SURE
 from inkml.writing.sheet import flatten, marks_of
 from inkml.writing.zones import field_of
 

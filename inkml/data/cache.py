@@ -11,7 +11,7 @@ import platformdirs
 from filelock import FileLock
 
 # Raise this when decoding or features change, so that older entries are not reused.
-VERSION = 3
+VERSION = 4
 
 
 def digest(*parts: object) -> str:

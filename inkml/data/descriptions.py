@@ -9,6 +9,7 @@ import torch
 from inkml.data.cache import cached_array
 from inkml.data.synthetic.degrade import DEGRADATIONS, random_capture
 from inkml.data.word_set import WordSet
+from inkml.features.measure import measure
 from inkml.features.word import Word, halvings
 from inkml.models.pair_model import Descriptions, PairModel
 from inkml.scans.capture import MIN_INK_PIXELS
@@ -46,12 +47,12 @@ def describe_pairs(
 
 
 def _random_part(word: Word, rng: np.random.Generator) -> Word:
-    height, width = word.rgb.shape[1:]
+    height, width = word.pixels.shape[:2]
     if width <= 2 * NARROWEST_PART:
         return word
     span = int(np.exp(rng.uniform(np.log(NARROWEST_PART), np.log(width))))
-    left, columns = int(rng.integers(width - span + 1)), torch.arange(width).expand(height, -1)
-    part = word.part((columns >= left) & (columns < left + span))[1]
+    left, columns = int(rng.integers(width - span + 1)), np.broadcast_to(np.arange(width), (height, width))
+    part = word.part((columns >= left) & (columns < left + span))
     return part if part.ink_pixels >= MIN_INK_PIXELS else word
 
 
@@ -65,12 +66,12 @@ def describe_view(words: WordSet, model: type[PairModel], view: int) -> Descript
         parts = []
         for number, group in enumerate(words.groups):
             originals = [Word.of(words.crops[at]) for at in group]
-            times = int(halvings(torch.tensor([word.stroke_width for word in originals]).median()))
+            times = int(halvings(measure(originals).width.median()))
             seen = [word.halved(times) for word in originals]
             rng = np.random.default_rng([view, number])
             if view and view % 9 != 3:
                 capture = random_capture(rng)
-                seen = [Word.of(capture(word.rgb.permute(1, 2, 0).numpy())) for word in seen]
+                seen = [Word.of(capture(word.pixels)) for word in seen]
             if view and view % 3 == 0:
                 seen = [_random_part(word, rng) if rng.random() < 0.7 else word for word in seen]
             parts.append(model.describe(seen))

@@ -61,7 +61,7 @@ def ink_over_handwriting(words: WordSet, folds: Sequence[Fold], models: Sequence
             np.not_equal(*each[pairs].T) for each in (words.pen, words.writer, words.paper, words.document)
         )
         chosen = document & ~paper & (pen != writer)
-        scores.append(model(described, torch.from_numpy(pairs[chosen])).cpu().numpy())
+        scores.append(model.log_lr(described, torch.from_numpy(pairs[chosen])).cpu().numpy())
         labels.append(pen[chosen])
         names.append(np.repeat(fold.name, chosen.sum()))
     score, other_pen = np.concatenate(scores), np.concatenate(labels)

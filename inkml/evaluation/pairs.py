@@ -54,7 +54,7 @@ def score_folds(
 ) -> Scored:
     described, pairs = describe_pairs(words, type(models[0]), degradation)
     rows = [getattr(fold, part) for fold in folds]
-    scores = [model(described, pairs[own]).cpu() for model, own in zip(models, rows, strict=True)]
+    scores = [model.log_lr(described, pairs[own]).cpu() for model, own in zip(models, rows, strict=True)]
     bounded = [model.bounded(own) for model, own in zip(models, scores, strict=True)]
     names = np.repeat([fold.name for fold in folds], [len(own) for own in rows])
     return Scored(words, np.concatenate(rows), names, torch.cat(scores).numpy(), torch.cat(bounded).numpy())

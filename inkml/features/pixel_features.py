@@ -1,82 +1,110 @@
 """What the ink encoder sees: colour and texture at single pixels of a stroke.
 
 No feature changes when the page is turned or mirrored, and none reaches far enough to show a letter's shape.
+Only the patch around each sampled pixel is filtered, so the cost follows the number of samples, not the page's area.
 """
 
-from typing import NamedTuple
+from functools import cache
 
 import torch
 from torch import Tensor
 
-from inkml.features.filters import blur, dilate, erode, pad_edges
+from inkml.features.filters import blur
 from inkml.features.strokes import LUMA, Strokes
+from inkml.ops.pointsets import block_elements
 
-SAMPLES, DRAWN = 768, 1280  # describe a word; and are drawn, so that its pieces have enough
+SAMPLES = 768  # that describe a word by itself
 FEATURES, HUES = 25, 8
 # Columns. Chroma is kept sharp and blurred, each beside the darkness at the same sharpness.
 SHARP_DARKNESS, SHARP_CHROMA = 0, slice(1, 3)
 SOFT_DARKNESS, SOFT_CHROMA = 3, slice(4, 6)
 PROPORTIONAL = slice(0, FEATURES - 2)  # these scale with the ink's absorption
-GOLDEN_RATIO = round(0.6180339887498949 * 2**32)
+REACH, CHROMA_REACH, GRAIN_REACH = 7, 3, 4
 
 
-class PixelSample(NamedTuple):
-    """Any run of consecutive rows is spread evenly over the word."""
-
-    features: Tensor  # [DRAWN, FEATURES]
-    places: Tensor  # [DRAWN], into the flattened crop
-    pixels: int  # that there were to choose from
-
-    def within(self, pieces: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-        """For ``[P, H, W]`` masks: ``[P, samples, FEATURES]``, and each piece's share of `pixels`."""
-        inside = pieces.flatten(1)[:, self.places]
-        hits, order = inside.sum(1, keepdim=True), (~inside).byte().argsort(stable=True)
-        rows = order.gather(1, torch.arange(samples, device=hits.device) % hits.clamp(min=1))
-        return self.features[rows], hits[:, 0] * self.pixels // DRAWN
+def _around(image: Tensor, reach: int) -> Tensor:
+    """The middle of ``[side, side, ...]``."""
+    middle = len(image) // 2
+    return image[middle - reach : middle + reach + 1, middle - reach : middle + reach + 1]
 
 
-def pixel_features(strokes: Strokes) -> PixelSample:
-    """Of pixels on and beside the strokes."""
-    darkness, (red, green, blue) = strokes.darkness, strokes.absorption
-    places = (dilate(strokes.mask, 1) & strokes.clear).flatten().nonzero()[:, 0]
-    # Multiples of the golden ratio, in fixed point since not every device has float64.
-    spread = (torch.arange(DRAWN, device=places.device) * GOLDEN_RATIO % 2**32 * len(places)) >> 32
-    if not len(places):
-        return PixelSample(darkness.new_zeros(DRAWN, FEATURES).half(), spread, 0)
-    chosen = places[spread]
+@cache
+def _kernels(device: torch.device) -> tuple[Tensor, ...]:
+    """Each blur as rows of weights over a patch, found by blurring every one-pixel image."""
 
-    colour = torch.stack([darkness, red - green, (red + green) / 2 - blue])
-    fine = blur(darkness, 0.8)
-    medium = blur(fine, 1.4)
-    surroundings = [fine, medium, blur(medium, 2.5), dilate(darkness, 1), dilate(fine, 3), erode(darkness, 1)]
-    columns = [*torch.cat([colour, blur(colour, 1.2), torch.stack(surroundings)]).flatten(1).index_select(1, chosen)]
+    def impulses(reach: int) -> Tensor:
+        return torch.eye((2 * reach + 1) ** 2).unflatten(1, (2 * reach + 1, -1))
 
-    padded = pad_edges(torch.stack([darkness, fine, medium]), 1)
-    row = padded.shape[2]
-    centre = chosen + 2 * (chosen // darkness.shape[1]) + row + 1
+    def rows(responses: Tensor, reach: int = 0) -> Tensor:
+        return _around(responses.movedim(0, -1), reach).flatten(0, 1)
 
-    steps = torch.arange(-1, 2, device=chosen.device)
-    around = (steps[:, None] * row + steps).flatten()
-    nine = padded.flatten(1).index_select(1, (around[:, None] + centre).flatten()).view(3, 9, -1).unbind(1)
+    with torch.inference_mode(False):
+        fine = blur(impulses(REACH), 0.8)
+        medium = blur(fine, 1.4)
+        darkness = [rows(fine, 3), rows(medium, 1), rows(blur(medium, 2.5)), rows(blur(impulses(REACH), 1.2))]
+        kernels = torch.cat(darkness), rows(blur(impulses(CHROMA_REACH), 1.2)), rows(blur(impulses(GRAIN_REACH), 1.5))
+        return tuple(each.to(device) for each in kernels)
+
+
+def _patches(planes: Tensor, places: Tensor, reach: int) -> Tensor:
+    """``[side, side, C, N]`` around flat ``places`` of contiguous ``[C, H, W]`` planes."""
+    (count, height, width), side = planes.shape, 2 * reach + 1
+    shifted = planes.as_strided(
+        (side, side, count, height * width - (side - 1) * (width + 1)), (width, 1, height * width, 1)
+    )
+    return shifted.gather(3, (places - reach * (width + 1)).expand(side, side, count, -1))
+
+
+def pixel_features(strokes: Strokes, places: Tensor, roughness: Tensor) -> Tensor:
+    """``[N, FEATURES]`` in half precision, at flat ``places`` that lie at least `REACH` inside the tiles."""
+    red, green, blue = strokes.absorption
+    chroma = torch.stack([red - green, (red + green).mul_(0.5).sub_(blue)])
+    parts = places.split(block_elements(places.device) // 64)
+    columns = torch.cat([_features_at(strokes.darkness[None], chroma, part) for part in parts], 1)
+    return torch.cat([columns, roughness[None]]).half().T.contiguous()
+
+
+def _features_at(darkness: Tensor, chroma: Tensor, places: Tensor) -> Tensor:
+    blurs, soften, spread = _kernels(places.device)
+    patch, colour = _patches(darkness, places, REACH)[:, :, 0], _patches(chroma, places, CHROMA_REACH)
+    fine, medium, wide, soft = (blurs @ patch.flatten(0, 1)).split([49, 9, 1, 1])
+    sharp = _around(patch, 1).flatten(0, 1)
+    nine = torch.stack([sharp, _around(fine.unflatten(0, (7, 7)), 1).flatten(0, 1), medium], 1)
     north_west, north, north_east, west, middle, east, south_west, south, south_east = nine
     dx, dy = (east - west) / 2, (south - north) / 2
     dxx, dyy = east + west - 2 * middle, south + north - 2 * middle
     dxy = (south_east + north_west - south_west - north_east) / 4
-    mean_curvature, anisotropy = (dxx + dyy) / 2, torch.hypot((dxx - dyy) / 2, dxy)
-    columns += [*torch.hypot(dx, dy), *(mean_curvature + anisotropy), *(mean_curvature - anisotropy)]
+    mean_curvature, anisotropy = (dxx + dyy) / 2, _length((dxx - dyy) / 2, dxy)
 
     # Change along the stroke shows how evenly the pen lays its ink.
-    gx, gy = padded[0, 1:-1, 2:] - padded[0, 1:-1, :-2], padded[0, 2:, 1:-1] - padded[0, :-2, 1:-1]
-    xx, yy, xy = blur(torch.stack([gx * gx, gy * gy, gx * gy]), 1.5).flatten(1).index_select(1, chosen)
+    near = _around(patch, GRAIN_REACH + 1)
+    gx, gy = near[1:-1, 2:] - near[1:-1, :-2], near[2:, 1:-1] - near[:-2, 1:-1]
+    xx, yy, xy = (spread @ product.flatten(0, 1) for product in (gx * gx, gy * gy, gx * gy))
     across = torch.atan2(2 * xy, xx - yy) / 2
     cos, sin = across.cos(), across.sin()
-    columns += [
-        (dy[0] * cos - dx[0] * sin).abs(),
-        (dxx[0] * sin**2 + dyy[0] * cos**2 - 2 * dxy[0] * sin * cos).abs(),
-        torch.hypot(xx - yy, 2 * xy) / (xx + yy + 4e-4),
-        _paper_roughness(strokes).expand(len(chosen)),
-    ]
-    return PixelSample(torch.stack(columns).half().T, chosen, len(places))
+    return torch.cat(
+        [
+            middle[:1],
+            colour[CHROMA_REACH, CHROMA_REACH],
+            soft,
+            (soften @ colour.view(soften.shape[1], -1)).view(2, -1),
+            middle[1:],
+            wide,
+            sharp.amax(0, keepdim=True),
+            fine.amax(0, keepdim=True),
+            sharp.amin(0, keepdim=True),
+            _length(dx, dy),
+            mean_curvature + anisotropy,
+            mean_curvature - anisotropy,
+            (dy[0] * cos - dx[0] * sin).abs(),
+            (dxx[0] * sin**2 + dyy[0] * cos**2 - 2 * dxy[0] * sin * cos).abs(),
+            _length(xx - yy, 2 * xy) / (xx + yy + 4e-4),
+        ]
+    )
+
+
+def _length(x: Tensor, y: Tensor) -> Tensor:
+    return x.square().addcmul_(y, y).sqrt_()
 
 
 def with_hues(features: Tensor) -> Tensor:
@@ -90,9 +118,3 @@ def with_hues(features: Tensor) -> Tensor:
     density, darkness = (red + green + blue).clamp_(min=0) / 3 + 0.15, darkness.clamp(min=0) + 0.1
     hues = [red_green / darkness, yellow_blue / darkness, (red - green) / density, ((red + green) / 2 - blue) / density]
     return torch.cat([features, *hues], -1)
-
-
-def _paper_roughness(strokes: Strokes) -> Tensor:
-    """On patterned paper the colour under a stroke is uncertain, and so is the ink's."""
-    bare = ~dilate(strokes.mask, 2) & strokes.clear
-    return (strokes.absorption.abs().amax(0).clamp(max=0.2) * bare).sum() / bare.sum().clamp(min=1)

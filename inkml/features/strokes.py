@@ -1,41 +1,31 @@
-"""A word's pen strokes, apart from the paper and the printed rules under them."""
+"""Pen strokes, apart from the paper and the printed rules under them."""
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from inkml.features.filters import blur, dilate, erode, resize
+from inkml.features.filters import dilate, resize
+from inkml.features.rules import find_rules
+from inkml.features.tiles import CELL, Tiles, by_cell, cell_sums, over_cells
 
 LUMA = (0.299, 0.587, 0.114)
 MIN_DARKNESS = 0.2  # of a stroke's core; paper patterns and show-through stay below it
-PAPER_CELL = 8
-RULE_COVER = 0.85
-LONG_RULE = 80  # half the length from which a straight run is a rule
+PAPER_REACH = 3  # cells
 
 
 @dataclass(frozen=True)
 class Strokes:
+    """Of one word, or of all the tiles."""
+
     paper: Tensor  # [3, H, W]
     absorption: Tensor  # [3, H, W]: the share of the local paper's light that is missing
     darkness: Tensor  # [H, W]: the luma of that
+    peak: Tensor  # [H, W]: the greatest darkness within two pixels
     mask: Tensor  # [H, W]: pen ink
-    clear: Tensor  # [H, W]: away from printed rules
-
-    def only(self, allowed: Tensor) -> "Strokes":
-        """Without the strokes outside ``allowed``, nor the pixels that they tint."""
-        clear = self.clear & ~dilate(self.mask & ~allowed, 1)
-        return replace(self, mask=self.mask & clear, clear=clear)
-
-    @property
-    def width(self) -> float:
-        """Mean stroke width in pixels at half the stroke's depth: twice the area over the outline."""
-        depth = self.darkness / dilate(self.darkness, 4).clamp(min=MIN_DARKNESS)
-        cover = ((depth - 0.5) * 4 + 0.5).clamp(0, 1)
-        near = dilate(self.mask, 2) & self.clear
-        outline = torch.hypot(cover.diff(dim=0)[:, 1:], cover.diff(dim=1)[1:])[near[1:, 1:]].sum()
-        return float(2 * cover[near].sum() / outline.clamp(min=1))
+    clear: Tensor  # [H, W]: away from printed rules, and from strokes that are not the word's own
 
 
 def luma(rgb: Tensor) -> Tensor:
@@ -43,42 +33,65 @@ def luma(rgb: Tensor) -> Tensor:
     return (rgb[0] * LUMA[0]).add_(rgb[1], alpha=LUMA[1]).add_(rgb[2], alpha=LUMA[2])
 
 
-def find_strokes(crop: Tensor) -> Strokes:
-    """Separate the strokes of a ``[3, H, W]`` crop on a 0-255 scale."""
-    paper = local_paper(crop)
-    absorption = 1 - crop / paper.clamp(min=1)
+def find_strokes(tiles: Tiles) -> Strokes:
+    paper = local_paper(tiles)
+    absorption = (paper - tiles.rgb).div_(paper).mul_(tiles.inside.float())
     darkness = luma(absorption)
     peak = dilate(darkness, 2)
     dark = (darkness > 0.4 * peak) & (peak > MIN_DARKNESS)
-    clear = ~(_rules(dark) | _rules(dark.T).T)
+    clear = tiles.inside & ~find_rules(dark, tiles)
+    dark &= clear
     # Faint marks count only where the crop holds nothing stronger.
-    strong = peak[dark & clear]
-    floor = 0.4 * strong.kthvalue(1 + len(strong) * 4 // 5).values if len(strong) > 4 else MIN_DARKNESS
-    return Strokes(paper, absorption, darkness, dark & clear & (peak > floor), clear)
+    strong, count = tiles.quantile(255 * peak[::2, ::2], dark[::2, ::2], 0.8)
+    floor = (0.4 / 255 * strong).where(count > 1, MIN_DARKNESS)
+    dark &= (by_cell(peak) > over_cells(floor[tiles.owner])).flatten(0, 1)
+    clear &= ~dilate(dark & (tiles.pieces == 0), 1)
+    return Strokes(paper, absorption, darkness, peak, dark & clear, clear)
 
 
-def local_paper(crop: Tensor) -> Tensor:
-    """The paper's colour at each pixel, filled in under the strokes from the paper around them."""
-    grey = luma(crop)
-    sample = grey[::2, ::2].flatten()
-    level = sample.kthvalue(1 + len(sample) * 3 // 5).values
-    bare = (~dilate(grey < 0.78 * level, 2)).to(crop.dtype) + 1e-4 * (grey >= level)
-    cells = functional.avg_pool2d(torch.cat([crop * bare, bare[None]]), PAPER_CELL, ceil_mode=True)
-    smooth = blur(cells, 1.0) + 0.02 * cells.mean((1, 2), keepdim=True)
-    return resize(smooth[:3] / smooth[3].clamp(min=1e-12), *grey.shape)
+def local_paper(tiles: Tiles) -> Tensor:
+    """The paper's colour at each pixel, filled in under the strokes from the paper around them in the same crop."""
+    grey = luma(tiles.rgb)
+    level = tiles.quantile(grey[::4, ::4], tiles.inside[::4, ::4], 0.6)[0].float()[tiles.owner]
+    marked = (by_cell(grey) < over_cells(0.78 * level)).flatten(0, 1) & tiles.inside
+    bare = (tiles.inside & ~dilate(marked, 2)).float()
+    cells = torch.cat([cell_sums(tiles.rgb * bare), cell_sums(bare)[None]])
+    # Where a crop has no bare paper at all, its brighter pixels stand in.
+    cells += 1e-4 * torch.cat([level.expand(3, -1, -1), torch.ones_like(level)[None]])
+    sums = tiles.totals(torch.cat([cells, torch.ones_like(level)[None]]))
+    smooth = _blurred_within(cells, tiles.owner) + 0.02 * (sums[:, :4] / sums[:, 4:]).T[:, tiles.owner]
+    return resize((smooth[:3] / smooth[3]).clamp_(min=1), *grey.shape)
 
 
-def _rules(dark: Tensor) -> Tensor:
-    """Printed rules and lines of microprint that run along the rows."""
-    joined = erode(dilate(dark, 1, 3), 0, 3)
-    cover = joined.float().mean(1, keepdim=True)
-    rows = (cover > RULE_COVER) & joined[:, :2].any(1, keepdim=True) & joined[:, -2:].any(1, keepdim=True)
-    for edge in (0, -1):  # the crop may hold only the tips of the microprint
-        rows[edge] |= cover[edge] > 0.55
-    rules = rows.expand_as(dark)
-    if dark.shape[1] > 2 * LONG_RULE:  # a rule that slopes, or ends inside the crop
-        rules = rules | dilate(erode(dilate(dark, 1, 0), 0, LONG_RULE), 0, LONG_RULE + 8)
-    rules = dilate(rules, 3, 0)
-    # A tightly cropped "1" also runs from side to side, but it is short and it is most of the crop's ink.
-    is_writing = (dark.shape[1] < 10 * rules.any(1).sum()) & ((dark & rules).sum() > 0.7 * dark.sum())
-    return rules & ~is_writing
+def _blurred_within(cells: Tensor, owner: Tensor) -> Tensor:
+    """A Gaussian blur of one cell's width that takes nothing from other tiles."""
+    height, width = owner.shape
+    around = functional.pad(owner, (PAPER_REACH,) * 4, value=-1)
+    for vertical in (True, False):
+        padded, cells = functional.pad(cells, (PAPER_REACH,) * 4), torch.zeros_like(cells)
+        for step in range(-PAPER_REACH, PAPER_REACH + 1):
+            y, x = (PAPER_REACH + step * each for each in (vertical, not vertical))
+            window, tap = (slice(y, y + height), slice(x, x + width)), math.exp(-0.5 * step**2) / math.sqrt(math.tau)
+            cells.addcmul_(padded[:, *window], (around[window] == owner).float(), value=tap)
+    return cells
+
+
+def stroke_widths(strokes: Strokes, tiles: Tiles) -> Tensor:
+    """``[tiles]``: the mean width in pixels at half the stroke's depth, as twice the area over the outline."""
+    depth = strokes.darkness / dilate(strokes.peak, 2).clamp_(min=MIN_DARKNESS)
+    cover = depth.mul_(4).sub_(1.5).clamp_(0, 1)
+    near = (dilate(strokes.mask, 2) & strokes.clear).float()
+    down, across = (cover - cover.roll(1, dim) for dim in (0, 1))
+    outline = down.square_().addcmul_(across, across).sqrt_()
+    area, length = tiles.totals(torch.stack([cell_sums(each.mul_(near)) for each in (cover, outline)]))[:-1].T
+    return 2 * area / length.clamp(min=1)
+
+
+def paper_statistics(strokes: Strokes, tiles: Tiles) -> Tensor:
+    """``[tiles, 4]``: the paper's mean colour, and its roughness. On patterned paper the ink's colour is uncertain."""
+    bare = (~dilate(strokes.mask, 2) & strokes.clear)[::2, ::2].float()
+    rough = strokes.absorption[:, ::2, ::2].contiguous().abs_().amax(0).clamp_(max=0.2)
+    cells = cell_sums(torch.stack([rough * bare, bare]), CELL // 2)
+    colour = strokes.paper[:, CELL // 2 :: CELL, CELL // 2 :: CELL]
+    sums = tiles.totals(torch.cat([colour, cells, torch.ones_like(cells[:1])]))[:-1]
+    return torch.cat([sums[:, :3] / sums[:, 5:], sums[:, 3:4] / sums[:, 4:5].clamp(min=1)], 1)

@@ -5,10 +5,10 @@ from functools import cached_property
 import cv2
 import numpy as np
 import torch
+from torch import Tensor
 
-from inkml.features.filters import resize
-from inkml.features.pixel_features import PixelSample, pixel_features
-from inkml.features.strokes import Strokes, find_strokes, luma
+from inkml.features.strokes import Strokes, find_strokes, stroke_widths
+from inkml.features.tiles import Tiles
 from inkml.ops.devices import upload
 from inkml.records import Box
 
@@ -17,35 +17,35 @@ PART_MARGIN = 3
 
 
 class Word:
-    """``rgb`` is ``[3, H, W]`` on a 0-255 scale. Strokes outside an ``allowed`` mask belong to something else."""
+    """``pixels`` is ``[H, W, 3]`` on a 0-255 scale, on the host; tensors are made on ``device`` when first used.
 
-    def __init__(self, rgb: torch.Tensor, allowed: torch.Tensor | None = None) -> None:
-        self.rgb, self.allowed = rgb, allowed
-        self._halves: dict[int, Word] = {}
+    ``pieces`` numbers the word's own strokes from 1, with a rim. Strokes where it is 0 belong to something else.
+    """
+
+    def __init__(
+        self, pixels: np.ndarray, device: torch.device | str = "cpu", pieces: np.ndarray | None = None
+    ) -> None:
+        self.pixels, self.device, self.pieces = pixels, torch.device(device), pieces
 
     @classmethod
-    def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu", allowed: torch.Tensor | None = None) -> "Word":
-        """From ``[H, W, 3]``."""
-        return cls(upload(torch.from_numpy(np.array(pixels.transpose(2, 0, 1), order="C")), device).float(), allowed)
+    def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu", allowed: np.ndarray | None = None) -> "Word":
+        """With the strokes under an ``allowed`` mask as its one piece."""
+        return cls(pixels, device, None if allowed is None else (np.asarray(allowed) > 0).view(np.uint8))
+
+    @cached_property
+    def rgb(self) -> Tensor:
+        """``[3, H, W]`` floats."""
+        return upload(torch.from_numpy(np.array(self.pixels.transpose(2, 0, 1), order="C")), self.device).float()
+
+    @cached_property
+    def _alone(self) -> tuple[Strokes, Tiles]:
+        tiles = Tiles.of([self.pixels], [self.pieces], self.device)
+        return find_strokes(tiles), tiles
 
     @cached_property
     def strokes(self) -> Strokes:
-        strokes = find_strokes(self.rgb)
-        return strokes if self.allowed is None else strokes.only(self.allowed)
-
-    def part(self, chosen: torch.Tensor) -> tuple[Box, "Word"]:
-        """The strokes under an ``[H, W]`` mask and the box around them, with the word's own paper and scale."""
-        x, y, width, height = cv2.boundingRect(chosen.byte().cpu().numpy())
-        box = Box(x, y, x + width, y + height).grown(PART_MARGIN, chosen.shape)
-        allowed = chosen[box.slices]
-        part = Word(self.rgb[:, *box.slices], allowed)
-        part.strokes = Strokes(*(each[..., *box.slices] for each in vars(self.strokes).values())).only(allowed)
-        part.stroke_width = self.stroke_width
-        return box, part
-
-    @cached_property
-    def sample(self) -> PixelSample:
-        return pixel_features(self.strokes)
+        strokes, tiles = self._alone
+        return Strokes(*(each[..., *tiles.boxes[0].slices].contiguous() for each in vars(strokes).values()))
 
     @cached_property
     def ink_pixels(self) -> int:
@@ -53,22 +53,24 @@ class Word:
 
     @cached_property
     def stroke_width(self) -> float:
-        return self.strokes.width if self.ink_pixels else 0.0
+        return float(stroke_widths(*self._alone))
 
-    @cached_property
-    def paper_level(self) -> float:
-        return float(luma(self.strokes.paper[:, ::4, ::4]).median().clamp(min=1))
+    def part(self, chosen: np.ndarray) -> "Word":
+        """The strokes under an ``[H, W]`` mask, cropped to them."""
+        chosen = chosen if self.pieces is None else chosen & (self.pieces > 0)
+        x, y, width, height = cv2.boundingRect(chosen.astype(np.uint8))
+        box = Box(x, y, x + width, y + height).grown(PART_MARGIN, chosen.shape)
+        return Word.of(self.pixels[box.slices], self.device, chosen[box.slices])
 
     def halved(self, times: int) -> "Word":
         if times == 0:
             return self
-        if times not in self._halves:
-            height, width = (max(1, size >> times) for size in self.rgb.shape[1:])
-            allowed = None if self.allowed is None else resize(self.allowed[None].float(), height, width)[0] > 0.3
-            self._halves[times] = Word(resize(self.rgb, height, width), allowed)
-        return self._halves[times]
+        size = [max(1, side >> times) for side in self.pixels.shape[1::-1]]
+        pixels = self.pixels if self.pixels.dtype == np.uint8 else self.pixels.astype(np.float32)
+        pieces = None if self.pieces is None else cv2.resize(self.pieces, size, interpolation=cv2.INTER_NEAREST_EXACT)
+        return Word(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), self.device, pieces)
 
 
-def halvings(stroke_width: torch.Tensor) -> torch.Tensor:
+def halvings(stroke_width: Tensor) -> Tensor:
     """How often to halve a scan so that its strokes are about as wide as at 300 dpi."""
     return (stroke_width / WIDEST_STROKE).clamp(min=1).log2().ceil().long()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from inkml.features.measure import BLOCK, measure
 from inkml.features.pixel_features import FEATURES, HUES, SAMPLES, SHARP_CHROMA, SHARP_DARKNESS, with_hues
 from inkml.features.word import Word, halvings
 from inkml.models.pair_model import Descriptions, PairModel, StackedLinear
@@ -14,7 +15,7 @@ HEADS = 4
 HIDDEN_UNITS = 32
 EMBEDDING = 32
 INPUTS = FEATURES + HUES
-PIECE_SAMPLES = 96
+MOST_ATTENTION = 30  # as a logit; its exponential must fit a float
 
 
 class InkEncoder(PairModel):
@@ -41,44 +42,62 @@ class InkEncoder(PairModel):
 
     @classmethod
     def describe(cls, words: Sequence[Word]) -> Descriptions:
-        features = torch.stack([word.sample.features[:SAMPLES] for word in words])
-        return Descriptions(features, torch.tensor([word.sample.pixels for word in words], device=features.device))
-
-    @classmethod
-    def describe_pieces(cls, word: Word, pieces: Tensor) -> Descriptions:
-        """The pieces share out the word's own sample."""
-        times = int(halvings(torch.tensor(word.stroke_width)))
-        small = word.halved(times)
-        pieces = pieces[:, :: 1 << times, :: 1 << times][:, : small.rgb.shape[1], : small.rgb.shape[2]]
-        return Descriptions(*small.sample.within(pieces, PIECE_SAMPLES))
+        measured = measure([Word.of(word.pixels, word.device, word.pieces) for word in words], SAMPLES // BLOCK)
+        return Descriptions(measured.features.view(len(words), SAMPLES, FEATURES), measured.pixels)
 
     @classmethod
     def describe_pairs(cls, words: Sequence[Word], pairs: Tensor) -> tuple[Descriptions, Tensor]:
         """Both words of a pair are scaled alike, which keeps a difference in stroke width as evidence."""
-        widths = torch.tensor([word.stroke_width for word in words], device=pairs.device)
+        widths = measure([Word.of(word.pixels, word.device, word.pieces) for word in words]).width.to(pairs.device)
         times = halvings(widths[pairs].prod(1, keepdim=True).sqrt())
         versions, rows = (times * len(words) + pairs).unique(return_inverse=True)
         return cls.describe([words[code % len(words)].halved(code // len(words)) for code in versions.tolist()]), rows
+
+    def vectors(self, words: Sequence[Word]) -> Tensor:
+        """Only the centres, of each word scaled to its own stroke width."""
+        times = halvings(measure(words).width).tolist()
+        scaled = super().vectors([word.halved(each) for word, each in zip(words, times, strict=True)])
+        return scaled.unflatten(1, (self.members, 2, -1))[:, :, 0].flatten(1)
+
+    def forward(self, words: Descriptions, pairs: Tensor) -> Tensor:
+        """As `log_lr`, but in one step and with gradients."""
+        embedded = self.embed(Descriptions(words.features.float(), words.pixels))
+        return self.calibrated(self.compare(embedded[:, pairs[:, 0]], embedded[:, pairs[:, 1]]))
 
     def embed(self, words: Descriptions) -> Tensor:
         return self.embed_each(words.features[None], words.pixels.expand(self.members, -1))
 
     def embed_each(self, features: Tensor, pixels: Tensor) -> Tensor:
         """From ``[members or 1, words, samples, FEATURES]``, and ``[members, words]`` pixel counts."""
-        members, (words, samples) = self.members, features.shape[1:3]
+        return self.embed_sums(self.sums(features, pixels.clamp(min=1)))
+
+    def sums(self, features: Tensor, pixels: Tensor) -> Tensor:
+        """``[members, sets, K]`` over sets of samples that each stand for so many pixels.
+
+        Attention pooling is a ratio of sums, so adding these describes any union of the sets.
+        """
+        members, (sets, samples) = self.members, features.shape[1:3]
         with torch.autocast(features.device.type, enabled=False):  # whitening magnifies rounding
             inputs = with_hues(features).flatten(1, 2).expand(members, -1, -1)
             white = torch.baddbmm(-self.mean @ self.whitening, inputs, self.whitening)
-        hidden = functional.silu(self.second(functional.silu(self.first(white)))).unflatten(1, (words, samples))
-        weights = self.attention(hidden).mT.softmax(-1)
-        weights = torch.cat([weights, torch.full_like(weights[:, :, :1], 1 / samples)], 2)
-        pooled = torch.cat([weights @ hidden, weights @ white.unflatten(1, (words, samples))], -1)
+        hidden = functional.silu(self.second(functional.silu(self.first(white)))).unflatten(1, (sets, samples))
+        attention = self.attention(hidden).mT.float().clamp(-MOST_ATTENTION, MOST_ATTENTION).exp()
+        mass = attention.mean(-1, keepdim=True)
+        weights = torch.cat([attention / mass, torch.ones_like(attention[:, :, :1])], 2) / samples
+        pooled = torch.cat([weights @ hidden, weights @ white.unflatten(1, (sets, samples))], -1)
         # Each head supplies its own share of the dimensions.
-        by_head = self.project(pooled[:, :, :HEADS]).unflatten(-1, (HEADS, -1))
-        centre = 3 * by_head.diagonal(dim1=2, dim2=3).reshape(members, words, -1)
-        context = torch.cat([pooled[:, :, HEADS, : hidden.shape[-1]], pixels.clamp(min=1).log()[..., None] - 7], -1)
+        by_head = self.project(pooled[:, :, :HEADS]).unflatten(-1, (HEADS, -1)).diagonal(dim1=2, dim2=3)
+        parts = [(by_head * mass.mT).flatten(2), mass[..., 0], pooled[:, :, HEADS, : hidden.shape[-1]]]
+        return torch.cat([*parts, torch.ones_like(mass[:, :, 0])], -1) * pixels[..., None]
+
+    def embed_sums(self, sums: Tensor) -> Tensor:
+        """``[members, sets, 2 * embedding]``: each set's centre, and then its variance."""
+        weighted, mass, hidden, pixels = sums.split([self.sizes["embedding"], HEADS, self.sizes["hidden"], 1], -1)
+        centre = 3 * weighted.unflatten(-1, (-1, HEADS)) / mass[:, :, None].clamp(min=1e-20)
+        pixels = pixels.clamp(min=1)
+        context = torch.cat([hidden / pixels, pixels.log() - 7], -1)
         variance = self.variance(functional.silu(self.doubt(context))).float().clamp(-12, 12).exp()
-        return torch.cat([centre.float(), variance], -1)
+        return torch.cat([centre.flatten(2), variance], -1)
 
     def compare(self, a: Tensor, b: Tensor) -> Tensor:
         (centre_a, variance_a), (centre_b, variance_b) = a.chunk(2, -1), b.chunk(2, -1)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple, Self
 
 import torch
@@ -69,11 +70,6 @@ class PairModel(nn.Module):
         """Descriptions, and the ``[P, 2]`` pairs as rows of them."""
         return cls.describe(words), pairs
 
-    @classmethod
-    def describe_pieces(cls, word: Word, pieces: Tensor) -> Descriptions:
-        """One row for each of the ``[P, H, W]`` masks, which only serves to find where a word's ink may change."""
-        return cls.describe([word.part(piece)[1] for piece in pieces])
-
     def embed(self, words: Descriptions) -> Tensor:
         """``[members, words, E]``."""
         raise NotImplementedError
@@ -82,9 +78,18 @@ class PairModel(nn.Module):
         """Logits ``[members, P]`` of two ``[members, P, E]`` embeddings: symmetric, positive for different inks."""
         raise NotImplementedError
 
+    def vectors(self, words: Sequence[Word]) -> Tensor:
+        """``[words, E]``: what the members make of each crop by itself, side by side."""
+        return self.embed_rows(self.describe(words), torch.arange(len(words))).transpose(0, 1).flatten(1)
+
+    def embed_rows(self, words: Descriptions, rows: Tensor) -> Tensor:
+        """`embed` for some of the words, in steps of bounded size."""
+        step = max(1, block_elements(self.device) // (2 * words.features[0].numel()))
+        return torch.cat([self.embed(words.take(some, self.device)) for some in rows.split(step)], 1)
+
     @property
     def device(self) -> torch.device:
-        return next(iter(self.state_dict().values())).device
+        return next(chain(self.parameters(), self.buffers())).device
 
     @torch.no_grad()
     def member_logits(self, words: Descriptions, pairs: Tensor) -> Tensor:
@@ -93,15 +98,25 @@ class PairModel(nn.Module):
         if not len(pairs):
             return torch.zeros(self.members, 0, device=device)
         used, pairs = pairs.unique(return_inverse=True)
-        step = max(1, block_elements(device) // (2 * words.features[0].numel()))
         with torch.autocast(device.type, enabled=False):
-            embedded = torch.cat([self.embed(words.take(rows, device)) for rows in used.split(step)], 1)
-            chunks = upload(pairs, device).split(max(1, 65_536 // self.members))
-            return torch.cat([self.compare(embedded[:, chunk[:, 0]], embedded[:, chunk[:, 1]]) for chunk in chunks], 1)
+            return self.compare_rows(self.embed_rows(words, used), pairs)
+
+    def compare_rows(self, embedded: Tensor, pairs: Tensor) -> Tensor:
+        """`compare` for ``[P, 2]`` rows of ``[members, words, E]``, in steps of bounded size."""
+        step = max(1, 2 * block_elements(embedded.device) // embedded[:, 0].numel())
+        chunks = upload(pairs, embedded.device).split(step)
+        return torch.cat([self.compare(*(embedded.index_select(1, side) for side in each.T)) for each in chunks], 1)
+
+    def calibrated(self, logits: Tensor) -> Tensor:
+        """``[members, P]`` logits to natural-log likelihood ratios ``[P]``, not yet bounded."""
+        return logits.mean(0) * self.calibration.slope + self.calibration.offset
+
+    def log_lr(self, words: Descriptions, pairs: Tensor) -> Tensor:
+        """`calibrated` ratios for any number of pairs, without gradients."""
+        return self.calibrated(self.member_logits(words, pairs))
 
     def forward(self, words: Descriptions, pairs: Tensor) -> Tensor:
-        """Natural-log likelihood ratios ``[P]``, not yet bounded."""
-        return self.member_logits(words, pairs).mean(0) * self.calibration.slope + self.calibration.offset
+        return self.log_lr(words, pairs)
 
     def bounded(self, log_lr: Tensor) -> Tensor:
         limit = self.calibration.max_log10_lr

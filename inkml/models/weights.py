@@ -68,15 +68,17 @@ def load_model(name: PathLike) -> PairModel:
     return model.eval()
 
 
-def cached_model(name: PathLike, device: torch.device) -> PairModel:
-    """`load_model`, shared between calls for as long as the file is unchanged."""
+def cached_model(name: PathLike, device: torch.device) -> tuple[PairModel, str]:
+    """`load_model` and its `fingerprint`, shared between calls for as long as the file is unchanged."""
     path = model_path(name).resolve()
     return _cached_model(path, path.stat().st_mtime_ns, device)
 
 
 @lru_cache(maxsize=8)
-def _cached_model(path: Path, modified: int, device: torch.device) -> PairModel:
-    return load_model(path).to(device)
+def _cached_model(path: Path, modified: int, device: torch.device) -> tuple[PairModel, str]:
+    model = load_model(path)
+    weights = fingerprint(model)
+    return model.to(device), weights
 
 
 def fingerprint(model: PairModel) -> str:

@@ -1,122 +1,124 @@
 """`inkml.scan`, `inkml.scan_many` and `inkml.compare`."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from inkml.io.documents import PathLike, find_documents, open_document
+from inkml.io.documents import Document, PathLike, find_documents
 from inkml.io.masks import read_mask
-from inkml.io.page import Page
-from inkml.io.tables import read_regions, regions_for
+from inkml.io.reading import Source
+from inkml.io.sources import PageLike, open_source, split_batch
+from inkml.io.tables import RegionTable, read_regions, regions_for
 from inkml.records import Box, Comparison, InputError, PageResult
+from inkml.scanner.arguments import FieldsLike, box_of
 from inkml.scanner.comparison import Sample, compare_samples
-from inkml.scanner.predictor import ModelLike, Scanner, SettingsLike, Task
+from inkml.scanner.predictor import BoxesByPage, ModelLike, Scanner, SettingsLike, Task
 
-Source = PathLike | np.ndarray | torch.Tensor
 Regions = PathLike | Iterable[Sequence[int]]
-
-
-def _page_of(array: np.ndarray | torch.Tensor, scanner: Scanner) -> Page:
-    pixels = array.detach().cpu().numpy() if isinstance(array, torch.Tensor) else np.asarray(array)
-    return Page.of(pixels).as_kind(scanner.settings.kind)
-
-
-def _box(corners: Sequence[int]) -> Box:
-    if len(corners) != 4 or any(value != int(value) for value in corners):
-        raise InputError(f"expected a box of four whole numbers x0, y0, x1, y1, got {corners}")
-    return Box(*map(int, corners))
+MaskLike = PathLike | np.ndarray | torch.Tensor
 
 
 def scan(
-    path_or_array: Source,
+    path_or_array: PageLike,
     regions: Regions | None = None,
     model: ModelLike = "default",
     settings: SettingsLike = None,
     device: str | torch.device = "auto",
     windows: bool = False,
+    fields: FieldsLike = None,
 ) -> PageResult:
-    """Judge one page: a file, a folder of band images, or an ``[H, W, bands]`` array.
+    """Judge one page: a path, bytes, a file object, a Pillow image, an array or a tensor.
 
-    Args:
-        regions: ``(x0, y0, x1, y1)`` boxes, or a CSV of them.
-        settings: nested or dotted keys, as for ``--set``.
-        windows: also give the sliding-window view.
+    ``regions`` are ``(x0, y0, x1, y1)`` boxes, or a CSV of them. The other arguments are those of `Scanner`.
 
     Raises:
         InputError: the input cannot be used.
         SettingsError: a setting, the model or the device is wrong.
     """
-    scanner = Scanner(model, settings, device, windows)
-    table = read_regions(regions) if isinstance(regions, str | os.PathLike) else None
-    boxes = None if regions is None or isinstance(regions, str | os.PathLike) else [_box(each) for each in regions]
-    if isinstance(path_or_array, str | os.PathLike):
-        document = open_document(path_or_array)
-        page = document.read_only_page(scanner.settings)
-        boxes = boxes if table is None else regions_for(table, document).get(1, [])
-        task = Task(page, boxes, str(document.path), 1, document.sha256())
-    elif table is not None:
-        raise InputError("a CSV of regions names files; give an array its boxes directly")
+    scanner, source = Scanner(model, settings, device, windows, fields=fields), open_source(path_or_array)
+    boxes: Sequence[Box] | None
+    if isinstance(regions, str | os.PathLike):
+        boxes = _boxes_in(read_regions(regions), source).get(1, [])
     else:
-        page = _page_of(path_or_array, scanner)
-        task = Task(page, boxes, sha256=hashlib.sha256(np.ascontiguousarray(page.pixels).data).hexdigest())
-    (result,) = scanner.judge([task])
+        boxes = None if regions is None else [box_of(each) for each in regions]
+    path = None if source.path is None else str(source.path)
+    (result,) = scanner.judge([Task(source.read_only_page(scanner.settings), boxes, path, 1, source.sha256())])
     if result.verdict == "error":
         raise InputError(result.reason)
     return result
 
 
 def scan_many(
-    inputs: PathLike | Iterable[PathLike],
+    inputs: PageLike | Iterable[PageLike],
     regions: PathLike | None = None,
     model: ModelLike = "default",
     settings: SettingsLike = None,
     device: str | torch.device = "auto",
     windows: bool = False,
+    fields: FieldsLike = None,
 ) -> Iterator[PageResult]:
-    """Judge every page under files and folders. A page that fails gets the verdict ``error``, and the rest go on."""
-    scanner = Scanner(model, settings, device, windows)
+    """Judge pages as `scan` takes them, and all under folders and globs, in order and in batches.
+
+    A page that fails gets the verdict ``error``, and the rest go on.
+    """
+    scanner = Scanner(model, settings, device, windows, fields=fields)
     table = None if regions is None else read_regions(regions)
-    documents = find_documents([inputs] if isinstance(inputs, str | os.PathLike) else inputs, scanner.settings.kind)
-    return (
-        scanner.judge([task])[0]
-        for document in documents
-        for task in scanner.read(document, None if table is None else regions_for(table, document))
+    is_lazy = isinstance(inputs, Iterator) and not hasattr(inputs, "read")
+    given = iter(inputs if is_lazy else split_batch(inputs))
+    if (first := next(given, None)) is None:
+        raise InputError("the list of inputs is empty")
+    sources = (
+        source
+        for each in chain([first], given)
+        for source in (
+            find_documents([each], scanner.settings.kind)
+            if isinstance(each, str | os.PathLike)
+            else [open_source(each)]
+        )
+    )
+    return scanner.stream(
+        task for each in sources for task in scanner.read(each, None if table is None else _boxes_in(table, each))
     )
 
 
-def _sample(source: Source | tuple[Source, Sequence[int]], mask: Source | None, name: str, scanner: Scanner) -> Sample:
-    source, box = (source[0], _box(source[1])) if isinstance(source, tuple) else (source, None)
-    labels = (
-        None if mask is None else read_mask(Path(mask)) if isinstance(mask, str | os.PathLike) else np.asarray(mask)
-    )
-    if not isinstance(source, str | os.PathLike):
-        return Sample(name, _page_of(source, scanner), box, labels)
-    path = os.fspath(source)
-    if box is None and not Path(path).exists() and (match := re.fullmatch(r"(.+):([-\d., ]*,[-\d., ]*)", path)):
+def _boxes_in(table: RegionTable, source: Source) -> BoxesByPage:
+    if not isinstance(source, Document):
+        raise InputError(f"a CSV of regions names files, so it has no boxes for {source.label}; pass those to scan")
+    return regions_for(table, source)
+
+
+def _sample(page: PageLike | tuple[PageLike, Sequence[int]], mask: MaskLike | None, scanner: Scanner) -> Sample:
+    page, box = (page[0], box_of(page[1])) if isinstance(page, tuple) else (page, None)
+    may_hold_box = isinstance(page, str | os.PathLike) and box is None and not os.path.lexists(page)
+    if may_hold_box and (match := re.fullmatch(r"(.+):([-\d., ]*,[-\d., ]*)", os.fspath(page))):
         if not re.fullmatch(r"\s*-?\d+\s*(,\s*-?\d+\s*){3}", match[2]):
-            raise InputError(f"{path}: expected FILE:x0,y0,x1,y1 in whole numbers")
-        path, box = match[1], Box(*map(int, match[2].split(",")))
-    return Sample(path, open_document(path).read_only_page(scanner.settings), box, labels)
+            raise InputError(f"{page}: expected FILE:x0,y0,x1,y1 in whole numbers")
+        page, box = match[1], Box(*map(int, match[2].split(",")))
+    if isinstance(mask, str | os.PathLike):
+        mask = read_mask(Path(mask))
+    labels = None if mask is None else np.asarray(mask.cpu() if isinstance(mask, torch.Tensor) else mask)
+    source = open_source(page)
+    return Sample(source.label, source.read_only_page(scanner.settings), box, labels)
 
 
 def compare(
-    a: Source | tuple[Source, Sequence[int]],
-    b: Source | tuple[Source, Sequence[int]],
+    a: PageLike | tuple[PageLike, Sequence[int]],
+    b: PageLike | tuple[PageLike, Sequence[int]],
     model: ModelLike = "default",
     settings: SettingsLike = None,
     device: str | torch.device = "auto",
-    mask_a: Source | None = None,
-    mask_b: Source | None = None,
+    mask_a: MaskLike | None = None,
+    mask_b: MaskLike | None = None,
 ) -> Comparison:
     """Compare the ink of two pieces of writing; the order does not matter.
 
-    Each is a file, an array, ``"FILE:x0,y0,x1,y1"`` or ``(file or array, box)``. For cubes, a mask that is not
+    Each is a page as `scan` takes it, ``"FILE:x0,y0,x1,y1"`` or ``(page, box)``. For cubes, a mask that is not
     zero on the writing may choose the pixels. Raises as `scan` does.
     """
     scanner = Scanner(model, settings, device)
-    return compare_samples(_sample(a, mask_a, "a", scanner), _sample(b, mask_b, "b", scanner), scanner)
+    return compare_samples(_sample(a, mask_a, scanner), _sample(b, mask_b, scanner), scanner)

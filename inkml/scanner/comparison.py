@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from inkml.cubes import comparison as cubes
+from inkml.features.measure import measure
 from inkml.features.word import Word
 from inkml.io.documents import blaming
 from inkml.io.page import Page
@@ -63,11 +64,12 @@ def _compare_scans(a: Sample, b: Sample, scanner: Scanner) -> Comparison:
     words = [Word.of(each.page.rgb(each.extent), scanner.device) for each in (a, b)]
     scans.check_page(a.page)
     scans.check_page(b.page)
-    scans.check_words(words)
+    measured = measure(words)
+    scans.check_words(measured.ink.cpu().numpy(), measured.width.cpu().numpy())
     # A fixed order makes the answer the same to the last digit either way round.
-    words.sort(key=lambda word: (word.rgb.shape, float(word.rgb.sum())))
+    words.sort(key=lambda word: (word.pixels.shape, float(word.pixels.sum(dtype=float))))
     described, pairs = model.describe_pairs(words, torch.tensor([[0, 1]]))
-    log_lr = model(described, pairs)
+    log_lr = model.log_lr(described, pairs)
     reason = _outside_calibration(model, described)
     return _decide(float(log_lr) / LN_10, None if reason else float(model.bounded(log_lr)) / LN_10, reason)
 

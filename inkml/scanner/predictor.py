@@ -1,31 +1,43 @@
 """Pages to results, with one model and one set of settings."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
+from torch import Tensor
 
 from inkml import __version__
-from inkml.cubes import windows as sliding
 from inkml.cubes.judge import judge_cube
-from inkml.cubes.spectra import InkPixels
-from inkml.io.documents import Document, PathLike, open_document
+from inkml.features.word import Word
+from inkml.io.documents import PathLike, open_document
 from inkml.io.page import Page
+from inkml.io.reading import Source
+from inkml.io.sources import PageLike, open_source, split_batch
 from inkml.models.pair_model import PairModel
 from inkml.models.weights import cached_model, fingerprint
 from inkml.models.writing_finder import finder_path, load_finder
-from inkml.ops.devices import resolve_device
-from inkml.records import Box, CannotJudge, Finding, InputError, PageResult, Verdict, Window, Zone, verdict_of
+from inkml.ops.devices import is_synchronous, resolve_device
+from inkml.ops.pointsets import block_elements
+from inkml.records import Box, CannotJudge, Finding, InputError, PageResult, Verdict, verdict_of
+from inkml.scanner.arguments import FieldsLike, zones_of
+from inkml.scanner.scan_windows import windows_of
 from inkml.scans import judge as scans
+from inkml.scans.compare import Evidence, compare
+from inkml.scans.describe import describe
 from inkml.settings import Settings, validated
+from inkml.writing.detection import Detection, detect_writing
+from inkml.writing.layout import Layout
+from inkml.writing.words import find_words
 
 ModelLike = PathLike | PairModel
 SettingsLike = Settings | Mapping[str, Any] | None
 BoxesByPage = Mapping[int, Sequence[Box]]
+MOST_PAGES = 64  # in a batch
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,19 @@ class Task:
 
 
 class Scanner:
+    """Loads its weights once, keeps no state between calls, and may be called from several threads.
+
+    Args:
+        model: ``default``, ``paper_mlp``, a weights file or a `PairModel`.
+        settings: nested or dotted keys, as for ``--set``.
+        windows: also give the sliding-window view.
+        pictures: keep each result's ``picture`` and ``ink_map``, which `inkml.plot` needs.
+        fields: the zones that matter: a CSV, or ``{name: (x0, y0, x1, y1)}`` in fractions of the upright page.
+
+    Raises:
+        SettingsError: a setting, the model or the device is wrong.
+    """
+
     def __init__(
         self,
         model: ModelLike = "default",
@@ -47,18 +72,131 @@ class Scanner:
         device: str | torch.device = "auto",
         windows: bool = False,
         pictures: bool = True,
-        fields: Sequence[Zone] | None = None,
+        fields: FieldsLike = None,
     ) -> None:
         self.settings, self.device = validated(Settings, settings), resolve_device(device)
-        self.windows, self.pictures, self.zones = windows, pictures, fields
-        self.model = model.to(self.device) if isinstance(model, PairModel) else cached_model(model, self.device)
+        self.windows, self.pictures, self.zones = windows, pictures, zones_of(fields)
+        self.model, self._weights = (
+            (model.to(self.device), fingerprint(model))
+            if isinstance(model, PairModel)
+            else cached_model(model, self.device)
+        )
         self.finder = load_finder(self.settings.finder, self.device)
+        finder = finder_path(self.settings.finder).resolve()
+        self._finder_hash = _file_hash(finder, finder.stat().st_mtime_ns)
         self.references = {
             name: open_document(path) for name in ("white", "dark") if (path := getattr(self.settings.cube, name))
         }
 
+    def __call__(self, pages: PageLike) -> list[PageResult]:
+        """One result a page, for a list of pages or one ``[B, ...]`` batch. A bad page gets the verdict ``error``."""
+        return self.judge(task for page in split_batch(pages) for task in self.read(open_source(page)))
+
+    @torch.no_grad()
+    def embed(self, words: PageLike) -> Tensor:
+        """``[words, E]`` on the scanner's device, for a list or a batch of crops. Like inks lie near each other."""
+        as_scan = self.settings.model_copy(update={"kind": "scan"})
+        crops = [Word(open_source(each).read_only_page(as_scan).rgb(), self.device) for each in split_batch(words)]
+        if not crops:
+            raise InputError("the list of words is empty")
+        with torch.autocast(self.device.type, enabled=False):
+            return self.model.vectors(crops)
+
+    def read(self, source: Source, boxes: BoxesByPage | None = None) -> Iterator[Task]:
+        """A task for each page. A page that ``boxes`` leaves out has nothing to judge."""
+        path, sha256 = None if source.path is None else os.fspath(source.path), None
+        try:
+            sha256, count = source.sha256(), source.page_count(self.settings)
+            if boxes and not 1 <= min(boxes) <= max(boxes) <= count:
+                raise InputError(f"{source.label}: the regions name a page outside 1 to {count}")
+        except InputError as error:
+            yield Task(error, path=path, sha256=sha256)
+            return
+        for number in range(1, count + 1):
+            try:
+                page: Page | InputError = source.read(self.settings, number - 1)
+            except InputError as error:
+                page = error
+            yield Task(page, None if boxes is None else boxes.get(number, ()), path, number, sha256)
+
+    def judge(self, tasks: Iterable[Task]) -> list[PageResult]:
+        return list(self.stream(tasks))
+
+    def stream(self, tasks: Iterable[Task]) -> Iterator[PageResult]:
+        """One result a task, in batches that suit the device. A CPU is fastest with one page in its cache."""
+        batch, room = [], 0 if is_synchronous(self.device) else 4 * block_elements(self.device)
+        for task in tasks:
+            batch.append(task)
+            values = sum(each.page.pixels.size for each in batch if isinstance(each.page, Page))
+            if values >= room or len(batch) == MOST_PAGES:
+                yield from self._scan(batch)
+                batch = []
+        yield from self._scan(batch)
+
+    @torch.inference_mode()
+    def _scan(self, tasks: Sequence[Task]) -> list[PageResult]:
+        """The scan path. A page that cannot be judged carries its reason past the later steps."""
+        with torch.autocast(self.device.type, enabled=False):
+            pages = _each(self._checked, tasks, tasks)
+            detections = _together(lambda own: detect_writing(own, self.finder, self.device), pages)
+            layouts = _each(self._find, tasks, detections)
+            descriptions = _together(lambda own: describe(own, self.model), layouts)
+            evidence = _together(lambda own: compare(own, self.model), descriptions)
+            findings = _each(self._decide, tasks, evidence)
+            return [self._report(task, finding) for task, finding in zip(tasks, findings, strict=True)]
+
+    def _checked(self, task: Task, _: object) -> Any:
+        """A scan's pixels. A cube has a path of its own, and comes back with its finding."""
+        page, boxes = task.page, task.boxes
+        if isinstance(page, InputError):
+            raise CannotJudge("error", str(page))
+        if boxes is not None and not boxes:
+            raise CannotJudge("insufficient_ink", "the regions list no box on this page")
+        if page.is_cube:
+            return judge_cube(
+                self.referenced(page), boxes, self.finder, self.settings, self.device, self.windows, self.zones
+            )
+        scans.check_count(len(boxes or ()))
+        for box in boxes or ():
+            page.check_box(box)
+        return page.rgb()
+
+    def _find(self, task: Task, detection: Detection) -> Layout:
+        assert isinstance(task.page, Page)
+        layout = find_words(detection, task.boxes)
+        scans.check_layout(task.page, layout)
+        return layout
+
+    def _decide(self, task: Task, evidence: Evidence) -> Finding:
+        finding = scans.decide(evidence, task.boxes, self.pictures or self.windows)
+        if not self.windows:
+            return finding
+        return replace(
+            finding, windows=windows_of(evidence.page.layout.detection.rgb, finding, self.settings, self.device)
+        )
+
+    def _report(self, task: Task, finding: Finding | CannotJudge) -> PageResult:
+        verdict: Verdict
+        if isinstance(finding, CannotJudge):
+            verdict, finding = finding.verdict, Finding(reason=str(finding))
+        else:
+            assert finding.score is not None and finding.score_between_lines is not None
+            verdict = verdict_of(finding.score, finding.score_between_lines, self.settings.threshold)
+        page = task.page if isinstance(task.page, Page) else None
+        return PageResult(
+            **vars(finding),
+            verdict=verdict,
+            path=task.path,
+            page=task.number,
+            sha256=task.sha256,
+            model=self.identity,
+            kind=("cube" if page.is_cube else "scan") if page else None,
+            boxes=task.boxes,
+            picture=page.picture() if page and self.pictures and verdict != "error" else None,
+        )
+
     @cached_property
-    def _reference_pixels(self) -> dict[str, np.ndarray]:
+    def _reference_pixels(self) -> dict[str, Any]:
         as_cube = self.settings.model_copy(update={"kind": "cube"})
         return {name: document.read(as_cube).pixels for name, document in self.references.items()}
 
@@ -71,98 +209,39 @@ class Scanner:
         return {
             "inkml": __version__,
             "architecture": self.model.architecture,
-            "weights": fingerprint(self.model),
-            "finder": hashlib.sha256(finder_path(self.settings.finder).read_bytes()).hexdigest(),
+            "weights": self._weights,
+            "finder": self._finder_hash,
             **{name: document.sha256() for name, document in self.references.items()},
             **({"fields": [list(zone) for zone in self.zones]} if self.zones else {}),
             "settings": self.settings.model_dump(mode="json"),
         }
 
-    def read(self, document: Document, boxes: BoxesByPage | None = None) -> Iterator[Task]:
-        """A task for each page. A page that ``boxes`` leaves out has nothing to judge."""
-        path, sha256 = str(document.path), None
+
+@lru_cache(maxsize=8)
+def _file_hash(path: Path, modified: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def _is_settled(state: object) -> bool:
+    return isinstance(state, Finding | CannotJudge)
+
+
+def _together(step: Callable[[list], Sequence], states: Sequence) -> list:
+    """One call of ``step`` for all the pages that are not yet settled."""
+    live = [state for state in states if not _is_settled(state)]
+    results = iter(step(live) if live else ())
+    return [state if _is_settled(state) else next(results) for state in states]
+
+
+def _each(step: Callable[[Task, Any], Any], tasks: Sequence[Task], states: Sequence) -> list:
+    """``step`` for each page that is not yet settled. One that it refuses is settled by the reason."""
+
+    def attempt(task: Task, state: object) -> Any:
         try:
-            sha256, count = document.sha256(), document.page_count(self.settings)
-            if boxes and not 1 <= min(boxes) <= max(boxes) <= count:
-                raise InputError(f"{path}: the regions name a page outside 1 to {count}")
-        except InputError as error:
-            yield Task(error, path=path, sha256=sha256)
-            return
-        for number in range(1, count + 1):
-            try:
-                page: Page | InputError = document.read(self.settings, number - 1)
-            except InputError as error:
-                page = error
-            yield Task(page, None if boxes is None else boxes.get(number, ()), path, number, sha256)
-
-    @torch.inference_mode()
-    def judge(self, tasks: Sequence[Task]) -> list[PageResult]:
-        """One result a task; the words of all the scans go through the model together."""
-        with torch.autocast(self.device.type, enabled=False):
-            started = [self._start(task) for task in tasks]
-            writings = [each for each in started if isinstance(each, scans.Writing)]
-            evidence = iter(scans.weigh_pairs(writings, self.model))
-            return [
-                self._result(
-                    task, self._finish(task, each, next(evidence)) if isinstance(each, scans.Writing) else each
-                )
-                for task, each in zip(tasks, started, strict=True)
-            ]
-
-    def _result(self, task: Task, finding: Finding | CannotJudge) -> PageResult:
-        verdict: Verdict
-        if isinstance(finding, CannotJudge):
-            verdict, finding = finding.verdict, Finding(reason=str(finding))
-        else:
-            assert finding.score is not None and finding.score_between_lines is not None
-            verdict = verdict_of(finding.score, finding.score_between_lines, self.settings.threshold)
-        shown = self.pictures and isinstance(task.page, Page) and verdict != "error"
-        return PageResult(
-            **vars(finding),
-            verdict=verdict,
-            path=task.path,
-            page=task.number,
-            sha256=task.sha256,
-            model=self.identity,
-            kind=("cube" if task.page.is_cube else "scan") if isinstance(task.page, Page) else None,
-            boxes=task.boxes,
-            picture=task.page.picture() if shown else None,  # type: ignore[union-attr]
-        )
-
-    def _start(self, task: Task) -> Finding | CannotJudge | scans.Writing:
-        page, boxes = task.page, task.boxes
-        if isinstance(page, InputError):
-            return CannotJudge("error", str(page))
-        try:
-            if boxes is not None and not boxes:
-                raise CannotJudge("insufficient_ink", "the regions list no box on this page")
-            if page.is_cube:
-                return judge_cube(
-                    self.referenced(page), boxes, self.finder, self.settings, self.device, self.windows, self.zones
-                )
-            if boxes is None:
-                return scans.found_writing(page, self.finder, self.model)
-            return scans.given_writing(page, boxes, self.model)
+            return step(task, state)
         except CannotJudge as reason:
             return reason
         except InputError as error:
             return CannotJudge("error", f"{task.path}: {error}" if task.path else str(error))
 
-    def _finish(self, task: Task, writing: scans.Writing, log_lr: np.ndarray) -> Finding:
-        assert isinstance(task.page, Page)
-        finding = scans.judge_writing(writing, log_lr)
-        if self.pictures or self.windows:
-            finding = scans.with_ink_map(finding, writing, task.page.pixels.shape)
-        return replace(finding, windows=self._scan_windows(task.page, finding)) if self.windows else finding
-
-    def _scan_windows(self, page: Page, finding: Finding) -> list[Window]:
-        """A scan is a cube with three bands."""
-        ink_map = torch.from_numpy(finding.ink_map)
-        x, y = (ink_map.T >= 0).nonzero(as_tuple=True)
-        line_map = torch.zeros_like(ink_map, dtype=torch.int16)
-        for region in finding.regions:
-            line_map[region.box.slices] = region.line
-        columns = (x, y, torch.from_numpy(page.rgb()[y.numpy(), x.numpy()]).float(), line_map[y, x], ink_map[y, x])
-        x, y, spectra, lines, inks = (each.to(self.device) for each in columns)
-        ink = InkPixels(x, y, spectra, (ink_map.shape[0], ink_map.shape[1]))
-        return sliding.labelled_windows(ink, lines.long(), inks.long(), self.settings)
+    return [state if _is_settled(state) else attempt(task, state) for task, state in zip(tasks, states, strict=True)]

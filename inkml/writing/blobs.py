@@ -8,17 +8,30 @@ from inkml.records import Box
 FEWEST_PIXELS = 24  # of a mark that is worth a look
 
 
+def dense(labels: np.ndarray) -> np.ndarray:
+    """Labels renumbered from 0 with none unused, in the same order."""
+    if labels.max() > 16 * len(labels):
+        return np.unique(labels, return_inverse=True)[1]
+    return (np.bincount(labels) > 0).cumsum()[labels] - 1
+
+
+def extents(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each label from 0, the least of its values and one past the greatest."""
+    low, high = np.full(labels.max(initial=-1) + 1, values.max(initial=0)), np.zeros(labels.max(initial=-1) + 1, int)
+    np.minimum.at(low, labels, values)
+    np.maximum.at(high, labels, values + 1)
+    return low, high
+
+
 def label_blobs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Labels from 1, and a row of x, y, width, height and area for each."""
-    count, labels = cv2.connectedComponents(mask.astype(np.uint8), connectivity=8)
+    mask = np.ascontiguousarray(mask, bool)
+    labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=8)[1]
     # OpenCV's own statistics visit the paper too, which takes ten times as long.
-    places = np.flatnonzero(mask.astype(bool))
+    places = np.flatnonzero(mask)
     own, (y, x) = labels.ravel()[places].astype(int) - 1, np.divmod(places, mask.shape[1])
-    low, high = np.full((2, count - 1), mask.size), np.zeros((2, count - 1), int)
-    for axis, values in enumerate((x, y)):
-        np.minimum.at(low[axis], own, values)
-        np.maximum.at(high[axis], own, values + 1)
-    return labels, np.vstack([low, high - low, np.bincount(own)]).T
+    (left, right), (top, bottom) = extents(x, own), extents(y, own)
+    return labels, np.stack([left, top, right - left, bottom - top, np.bincount(own)], 1)
 
 
 def smeared(mask: np.ndarray, rows: float, columns: float) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Strokes to words, and words to lines."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -20,10 +21,11 @@ def components(mask: Tensor) -> Tensor:
     return torch.from_numpy(labels).to(mask.device)
 
 
-def mask_stroke_width(mask: Tensor) -> float:
+def mask_stroke_width(mask: Tensor | np.ndarray) -> float:
     """Twice the area over the outline, for strokes that run in every direction."""
-    outline = (mask[1:] != mask[:-1]).sum() + (mask[:, 1:] != mask[:, :-1]).sum()
-    return float(2 * mask.sum() / (outline * torch.pi / 4).clamp(min=1))
+    count: Any = torch.count_nonzero if isinstance(mask, Tensor) else np.count_nonzero
+    outline = count(mask[1:] != mask[:-1]) + count(mask[:, 1:] != mask[:, :-1])
+    return float(2 * count(mask) / (outline * np.pi / 4 + 1e-9))
 
 
 def boxes_of(x: Tensor, y: Tensor, labels: Tensor) -> list[Box]:

@@ -1,39 +1,37 @@
-"""A word to the letter-sized pieces between which its ink may change."""
+"""Words to the letter-sized pieces between which their ink may change."""
 
 import numpy as np
 
-from inkml.writing.blobs import FEWEST_PIXELS, label_blobs
+from inkml.writing.blobs import FEWEST_PIXELS, dense, extents
 
 PIECE_WIDTH = 0.9  # letter heights
 MOST_PIECES = 10
 
 
-def _coarser(piece: np.ndarray, x: np.ndarray) -> np.ndarray:
-    """New numbers for the pieces of pixels at ``x``. Additions stand at the ends or beyond a gap: those cuts stay."""
-    starts, ends = np.full(piece.max(), x.max()), np.zeros(piece.max(), int)
-    np.minimum.at(starts, piece - 1, x)
-    np.maximum.at(ends, piece - 1, x)
-    gaps = (starts[1:] - ends[:-1]).astype(float)
-    gaps[[0, 1, -2, -1]] = np.inf
-    kept = np.isin(np.arange(len(gaps)), np.argsort(-gaps, kind="stable")[: MOST_PIECES - 1])
-    return np.concatenate([[0, 1], 1 + kept.cumsum()])
+def cut_into_pieces(x: np.ndarray, stroke: np.ndarray, word: np.ndarray, letter: float) -> np.ndarray:
+    """Each pixel's piece, from its column, its connected stroke and its word. Pieces count up word by word."""
+    stroke = dense(stroke * (word.max() + 1) + word)
+    left, right = extents(x, stroke)
+    slices = np.maximum(1, (right - left) // (PIECE_WIDTH * letter)).astype(int)
+    atom = dense((slices.cumsum() - slices)[stroke] + (x - left[stroke]) * slices[stroke] // (right - left)[stroke])
+    sizes, owner = np.bincount(atom), extents(word, atom)[0]
+    order, remaining = np.lexsort((np.bincount(atom, x) / sizes, owner)), np.bincount(word).tolist()
+    numbers, number, held, current, enough = [], -1, 0, -1, max(FEWEST_PIXELS, 1.3 * letter)
+    for size, own in zip(sizes[order].tolist(), owner[order].tolist(), strict=True):
+        if own != current or min(held, remaining[own]) >= enough:
+            number, held, current = number + 1, 0, own
+        numbers.append(number)
+        held, remaining[own] = held + size, remaining[own] - size
+    piece = np.array(numbers)[order.argsort()][atom]
+    return _coarser(*extents(x, piece), extents(word, piece)[0])[piece]
 
 
-def cut_into_pieces(strokes: np.ndarray, letter: float) -> np.ndarray:
-    labels, stats = label_blobs(strokes)
-    y, x = np.nonzero(labels)
-    stroke = labels[y, x] - 1
-    spans = np.maximum(1, stats[:, 2] // (PIECE_WIDTH * letter)).astype(int)
-    span = (x - stats[stroke, 0]) * spans[stroke] // stats[stroke, 2]
-    atom = np.unique(stroke * spans.max() + span, return_inverse=True)[1]
-    sizes = np.bincount(atom)
-    piece_of, number, held, left = np.zeros(len(sizes), int), 1, 0, len(x)
-    for at in np.argsort(np.bincount(atom, x) / sizes):
-        if min(held, left) >= max(FEWEST_PIXELS, 1.3 * letter):
-            number, held = number + 1, 0
-        piece_of[at], held, left = number, held + sizes[at], left - sizes[at]
-    if number > MOST_PIECES:
-        piece_of = _coarser(piece_of[atom], x)[piece_of]
-    pieces = np.zeros(strokes.shape, np.uint8)
-    pieces[y, x] = piece_of[atom]
-    return pieces
+def _coarser(starts: np.ndarray, ends: np.ndarray, word: np.ndarray) -> np.ndarray:
+    """New numbers that leave a word `MOST_PIECES`. Additions stand at the ends or beyond a gap: those cuts stay."""
+    is_cut = np.ones(len(word), bool)
+    for long_word in np.flatnonzero(np.bincount(word) > MOST_PIECES):
+        own = np.flatnonzero(word == long_word)
+        gaps = (starts[own[1:]] - ends[own[:-1]]).astype(float)
+        gaps[[0, 1, -2, -1]] = np.inf
+        is_cut[own[1:][np.argsort(-gaps, kind="stable")[MOST_PIECES - 1 :]]] = False
+    return is_cut.cumsum() - 1

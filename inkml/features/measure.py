@@ -1,0 +1,83 @@
+"""Words to numbers, all in one pass. Scans, comparisons and training all come through here."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from inkml.features.filters import dilate
+from inkml.features.pixel_features import FEATURES, pixel_features
+from inkml.features.strokes import find_strokes, paper_statistics, stroke_widths
+from inkml.features.tiles import CELL, Tiles, ranges
+from inkml.features.word import Word
+from inkml.ops.devices import upload
+from inkml.ops.pointsets import block_elements
+
+BLOCK = 32  # samples
+GOLDEN_RATIO = round(0.6180339887498949 * 2**32)
+
+
+@dataclass(frozen=True)
+class Measurements:
+    #: ``[blocks, BLOCK, FEATURES]``, piece by piece. Any run of a piece's samples is spread evenly over it.
+    features: Tensor
+    pixels: Tensor  # [pieces]: those on and beside the strokes, for which the samples stand
+    ink: Tensor  # [pieces]: those on the strokes
+    width: Tensor  # [words]
+    paper: Tensor  # [words, 3]
+    _masks: Sequence[tuple[Tensor, Sequence[tuple[slice, slice]]]]
+
+    def masks(self) -> list[np.ndarray]:
+        """Each word's ``[H, W]`` strokes."""
+        return [canvas[own] for mask, words in self._masks for canvas in [mask.cpu().numpy()] for own in words]
+
+
+def measure(words: Sequence[Word], blocks: int | np.ndarray = 0, pieces: int | np.ndarray = 1) -> Measurements:
+    """For each word, ``pieces`` says how many it has, and ``blocks`` how many blocks to sample from each of them."""
+    counts = np.broadcast_to(pieces, len(words)), np.broadcast_to(blocks, len(words))
+    *tensors, masks = zip(
+        *(_measure(words[some], *(each[some] for each in counts)) for some in _runs(words)), strict=True
+    )
+    features, pixels, ink, width, paper = (torch.cat(each) for each in tensors)
+    return Measurements(features, pixels, ink, width, paper, masks)
+
+
+def _runs(words: Sequence[Word]) -> Iterator[slice]:
+    """As many words at a time as suit the device: a cheque's worth on a CPU, and many pages on a GPU."""
+    areas = np.cumsum([(word.pixels.shape[0] + CELL) * (word.pixels.shape[1] + CELL) for word in words])
+    limit = min(3 * block_elements(words[0].device), 1 << 25)
+    cuts = [0, *np.flatnonzero(np.diff(areas // limit)) + 1, len(words)]
+    return map(slice, cuts, cuts[1:])
+
+
+def _measure(words: Sequence[Word], pieces: np.ndarray, blocks: np.ndarray) -> tuple:
+    device = words[0].device
+    tiles = Tiles.of([word.pixels for word in words], [word.pieces for word in words], device)
+    strokes = find_strokes(tiles)
+    paper = paper_statistics(strokes, tiles)
+
+    draws = np.repeat(blocks, pieces)
+    tables = pieces.cumsum() - pieces - 1, np.repeat(np.arange(len(draws)), draws), ranges(0 * draws, draws)
+    before, piece, turn, word = (
+        upload(torch.from_numpy(each), device) for each in (*tables, np.repeat(np.arange(len(words)), pieces * blocks))
+    )
+    y, x = (dilate(strokes.mask, 1) & strokes.clear & (tiles.pieces > 0)).nonzero().T
+    places = y * strokes.mask.shape[1] + x
+    owner = before[tiles.owner[y // CELL, x // CELL]] + tiles.pieces.flatten()[places]
+    ones = torch.stack([torch.ones_like(owner), strokes.mask.flatten()[places].long()])
+    pixels, ink = ones.new_zeros(2, len(draws)).scatter_add_(1, owner.expand(2, -1), ones)
+
+    # Multiples of the golden ratio, in fixed point since not every device has float64.
+    spread = (turn[:, None] * BLOCK + torch.arange(BLOCK, device=device)) * GOLDEN_RATIO % 2**32
+    rows = (pixels.cumsum(0) - pixels)[piece, None] + ((spread * pixels[piece, None]) >> 32)
+    anywhere = places.new_full((1,), CELL * (strokes.mask.shape[1] + 1))  # for pieces with no pixel
+    chosen = torch.cat([places[owner.int().argsort(stable=True)], anywhere])[rows].flatten()
+    if len(chosen):
+        features = pixel_features(strokes, chosen, paper[word, 3:].expand(-1, BLOCK).flatten())
+        features = features.view(-1, BLOCK, FEATURES).masked_fill_(pixels[piece, None, None] == 0, 0)
+    else:
+        features = paper.new_zeros(0, BLOCK, FEATURES).half()
+    masks = strokes.mask, [box.slices for box in tiles.boxes]
+    return features, pixels, ink, stroke_widths(strokes, tiles), paper[:, :3], masks

@@ -1,0 +1,58 @@
+"""From the inks of spans to a record's regions and ink map."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from inkml.records import Box, Region
+from inkml.scans.describe import Description
+from inkml.writing.layout import span_sums
+
+SCRAP = 0.05  # of a box's ink
+
+
+def regions_of(
+    page: Description, spans: np.ndarray, inks: np.ndarray, scores: np.ndarray, boxes: Sequence[Box] | None
+) -> tuple[list[Region], np.ndarray]:
+    """The regions, and the span that stands for each. An ink of -1 and a score of NaN are none.
+
+    A given box is one region, in its place in the order, unless it holds several words and its inks differ.
+    """
+    layout, ink = page.layout, span_sums(page.ink, spans)
+    word, found = layout.word[spans[:, 0]], layout.boxes_of(spans)
+    corners = np.array(found)
+
+    def region(box: Box, own: np.ndarray) -> tuple[Region, int]:
+        at, score = own[np.argmax(ink[own] * (inks[own] >= 0))], np.fmax.reduce(scores[own])
+        number, line = None if inks[at] < 0 else int(inks[at]), int(layout.line[word[at]])
+        return Region(box, line, number, None if np.isnan(score) else round(float(score), 4)), at
+
+    def one_by_one(own: np.ndarray) -> list[tuple[Region, int]]:
+        return sorted((region(found[at], np.array([at])) for at in own), key=lambda each: (each[0].line, each[0].box))
+
+    listed = one_by_one(np.arange(len(spans))) if boxes is None else []
+    for number, box in enumerate(boxes or ()):
+        own = np.flatnonzero(layout.given[word] == number)
+        main = own[(inks[own] >= 0) & (ink[own] >= SCRAP * ink[own].sum())]
+        if len(set(word[main])) > 1 and len(set(inks[main])) > 1:
+            listed += one_by_one(own)
+        elif len(own):
+            listed.append(region(box, own))
+        else:  # smaller boxes, or an equal one, cover it
+            overlap = np.minimum(corners[:, 2:], box[2:]) - np.maximum(corners[:, :2], box[:2])
+            listed.append(region(box, overlap.clip(0).prod(1).argmax(keepdims=True)))
+    return [each for each, _ in listed], np.array([at for _, at in listed])
+
+
+def ink_map_of(page: Description, spans: np.ndarray, inks: np.ndarray) -> np.ndarray:
+    """``[H, W]``: each stroke pixel's ink, or -1."""
+    layout, ink_map = page.layout, np.full(page.layout.detection.rgb.shape[:2], -1, np.int8)
+    by_piece = np.repeat(inks.clip(max=127), np.diff(spans)[:, 0])
+    words = zip(layout.words, layout.boxes_of(layout.words), layout.crop(layout.words), strict=True)
+    for ((first, stop), box, word), mask in zip(words, page.masks, strict=True):
+        assert word.pieces is not None
+        strokes = cv2.resize(mask.astype(np.uint8), word.pieces.shape[::-1], interpolation=cv2.INTER_NEAREST)
+        own = np.append(-1, by_piece[first:stop]).astype(np.int8)[word.pieces * strokes]
+        np.copyto(ink_map[box.slices], own, where=own >= 0)
+    return ink_map

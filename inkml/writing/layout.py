@@ -1,0 +1,79 @@
+"""Where a page's handwriting is: one label map of pieces, each with its word and its line."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import cv2
+import numpy as np
+import torch
+
+from inkml.features.word import Word
+from inkml.records import Box
+from inkml.writing.detection import Detection
+
+MARGIN = 3  # of paper around a word, in the label map's pixels
+RIM = np.ones((3, 3), np.uint8)
+# Columns of `Layout.moments`: a piece's pixels; the sums over them of the place across the line, its square and the
+# probability of handwriting; those near a stamp; the print around it; and 1 if a stroke ties it to an earlier piece.
+SIZE, ACROSS, ACROSS_SQUARED, PROBABILITY, STAMPED, CLUTTER, JOINED = MOMENTS = range(7)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A word's pieces are numbered in a row, in reading order. A *span* ``[first, stop)`` is a run of one word's."""
+
+    detection: Detection
+    labels: np.ndarray  # [h, w] like the detection's maps: 0 off the writing, else the piece's number plus 1
+    stroke_width: float  # in the page's pixels
+    # For each piece:
+    word: np.ndarray
+    corners: np.ndarray  # [pieces, 4], in the label map
+    moments: np.ndarray  # [pieces, MOMENTS]
+    # For each word:
+    line: np.ndarray
+    is_sure: np.ndarray  # that it is handwriting
+    given: np.ndarray  # which of the user's boxes holds it, or -1
+
+    @classmethod
+    def empty(cls, detection: Detection) -> "Layout":
+        none, labels = np.zeros(0, int), np.zeros(detection.marks.shape, np.int32)
+        return cls(detection, labels, 0, none, np.zeros((0, 4), int), np.zeros((0, len(MOMENTS))), none, none > 0, none)
+
+    @cached_property
+    def words(self) -> np.ndarray:
+        """``[words, 2]``: each word as a span."""
+        bounds = np.searchsorted(self.word, np.arange(len(self.line) + 1))
+        return np.stack([bounds[:-1], bounds[1:]], 1)
+
+    def corners_of(self, spans: np.ndarray) -> np.ndarray:
+        """``[spans, 4]`` boxes with their margin, in the label map."""
+        steps = np.arange(np.diff(spans).max(initial=1))
+        corners = self.corners[np.minimum(spans[:, :1] + steps, spans[:, 1:] - 1)]
+        low, high = corners[..., :2].min(1) - MARGIN, corners[..., 2:].max(1) + MARGIN
+        return np.hstack([low.clip(0), np.minimum(high, self.labels.shape[::-1])])
+
+    def boxes_of(self, spans: np.ndarray) -> list[Box]:
+        """In the page's pixels."""
+        return [Box(*each) for each in (self.detection.shrink * self.corners_of(spans)).tolist()]
+
+    def crop(self, spans: np.ndarray, device: torch.device | str = "cpu") -> list[Word]:
+        """Each span cut from the page, with its pieces numbered from 1. What lies near a stamp is left out."""
+        shrink, words = self.detection.shrink, []
+        for (first, stop), corners in zip(spans.tolist(), self.corners_of(spans).tolist(), strict=True):
+            area = Box(*corners).slices
+            labels = self.labels[area]
+            pieces = ((labels - first) * ((labels > first) & (labels <= stop))).astype(np.uint8)
+            pieces = np.where(pieces, pieces, cv2.dilate(pieces, RIM)) * ~self.detection.near_stamp[area]
+            pixels = self.detection.rgb[Box(*(shrink * value for value in corners)).slices]
+            words.append(Word(pixels, device, cv2.resize(pieces, pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST)))
+        return words
+
+
+def span_sums(values: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """From one row a piece to one row a span.
+
+    >>> span_sums(np.array([1.0, 2.0, 4.0]), np.array([[0, 2], [1, 3]])).tolist()
+    [3.0, 6.0]
+    """
+    running = np.concatenate([np.zeros((1, *values.shape[1:])), values.cumsum(0)])
+    return running[spans[:, 1]] - running[spans[:, 0]]
