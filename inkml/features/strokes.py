@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from inkml.features.filters import dilate, resize
 from inkml.features.rules import find_rules
-from inkml.features.tiles import CELL, Tiles, by_cell, cell_sums, over_cells
+from inkml.features.tiles import CELL, GUTTER, Tiles, by_cell, cell_sums, over_cells
 
 LUMA = (0.299, 0.587, 0.114)
 MIN_DARKNESS = 0.2  # of a stroke's core; paper patterns and show-through stay below it
@@ -92,6 +92,6 @@ def paper_statistics(strokes: Strokes, tiles: Tiles) -> Tensor:
     bare = (~dilate(strokes.mask, 2) & strokes.clear)[::2, ::2].float()
     rough = strokes.absorption[:, ::2, ::2].contiguous().abs_().amax(0).clamp_(max=0.2)
     cells = cell_sums(torch.stack([rough * bare, bare]), CELL // 2)
-    colour = strokes.paper[:, CELL // 2 :: CELL, CELL // 2 :: CELL]
-    sums = tiles.totals(torch.cat([colour, cells, torch.ones_like(cells[:1])]))[:-1]
+    colour, inside = (each[..., GUTTER::CELL, GUTTER::CELL] for each in (strokes.paper, tiles.inside[None]))
+    sums = tiles.totals(torch.cat([colour * inside, cells, inside]))[:-1]
     return torch.cat([sums[:, :3] / sums[:, 5:], sums[:, 3:4] / sums[:, 4:5].clamp(min=1)], 1)
