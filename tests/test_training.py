@@ -13,13 +13,14 @@ from inkml.models.paper_mlp import PaperMLP
 from inkml.models.weights import fingerprint, load_model, save_model
 from inkml.records import InputError
 from inkml.settings import validated
-from inkml.training import ink_encoder
 from inkml.training.calibration import fit_line, pens_to_leave_out
-from inkml.training.config import TrainConfig
+from inkml.training.config import Sampling, TrainConfig
+from inkml.training.encoder_batches import Batches
 from inkml.training.finder_recipe import FinderRecipe
-from inkml.training.loop import Job, PairTraining
-from inkml.training.paper_mlp import PaperMLPTraining
+from inkml.training.loop import Job
+from inkml.training.paper_mlp import PaperMLPDataModule, PaperMLPModule
 from inkml.training.recipes import fit_models
+from inkml.training.stack import StackModule
 from inkml.training.writing_finder import resolved
 
 QUICK = {
@@ -45,9 +46,9 @@ def assert_same_weights(a, b):
 
 def test_the_fused_gradient_is_autograds_on_a_plain_30_17_1_network(simulated_words, tmp_path):
     job, folds = prepare(simulated_words, tmp_path, "paper_mlp", **{"split.max_folds": 3})
-    module = PaperMLPTraining(job, folds, job.config.model)
-    module.shard(0, 1)
-    losses = module.loss(0)
+    module, data = PaperMLPModule(len(folds)), PaperMLPDataModule(job.words, folds)
+    module.standardise(data)
+    losses = module.loss(data.batch(17).to(torch.device("cpu")))
     losses.sum().backward()
     features = describe_pairs(simulated_words, PaperMLP)[0].features
     pairs = describe_pairs(simulated_words, PaperMLP)[1]
@@ -92,7 +93,7 @@ def test_held_out_words_change_no_weight_scale_or_calibration(simulated_words, k
 def test_members_never_see_the_pens_that_calibrate_them(simulated_words):
     rows = np.arange(len(simulated_words.pairs))
     left_out = pens_to_leave_out(simulated_words, rows, 4, 0)
-    batches = ink_encoder.Batches(simulated_words, rows, left_out, [], ink_encoder.EncoderRecipe())
+    batches = Batches(simulated_words, rows, left_out, Sampling(views=2))
     for member, pens in enumerate(left_out):
         assert len(pens) == 2
         assert set(simulated_words.pen[batches.words_of(member)]) == set(simulated_words.pen) - pens
@@ -100,7 +101,7 @@ def test_members_never_see_the_pens_that_calibrate_them(simulated_words):
 
 @pytest.mark.parametrize("kind", ["paper_mlp", "default"])
 def test_an_interrupted_run_resumes_to_the_same_weights(simulated_words, kind, tmp_path, monkeypatch):
-    (unbroken,), step, steps = fit(simulated_words, tmp_path / "a", kind), PairTraining.training_step, []
+    (unbroken,), step, steps = fit(simulated_words, tmp_path / "a", kind), StackModule.training_step, []
 
     def dying(self, batch):
         steps.append(self.global_step)
@@ -108,7 +109,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(simulated_words, kind, t
             raise RuntimeError("power cut")
         return step(self, batch)
 
-    monkeypatch.setattr(PairTraining, "training_step", dying)
+    monkeypatch.setattr(StackModule, "training_step", dying)
     with pytest.raises(RuntimeError, match="power cut"):
         fit(simulated_words, tmp_path / "b", kind)
     (resumed,) = fit(simulated_words, tmp_path / "b", kind)

@@ -1,6 +1,7 @@
 """Simulated notes, pages and word sets, with their truth."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -75,7 +76,7 @@ def simulated_words(documents: int, seed: int) -> WordSet:
     """Scans that each hold nine words by two writers, in two inks of one colour."""
     rng, inks = np.random.default_rng(seed), ink_set(seed)
     pairs = [*combinations(inks[:5], 2), *combinations(inks[5:], 2)]
-    crops, phrases, names = [], [], []
+    crops, phrases, names, boxes = [], [], [], []
     for number in range(documents):
         writers = rng.choice(WRITERS, 2, replace=False).tolist()
         counts = rng.permutation([3, 6])
@@ -84,8 +85,10 @@ def simulated_words(documents: int, seed: int) -> WordSet:
         scan = sheet.scan()
         crops += [scan[word.box.slices].copy() for word in words]
         phrases += [word.phrase for word in words]
+        boxes += [word.box for word in words]
         names += [f"simulated{number}"] * len(words)
-    return WordSet.of(crops, [each.ink.name for each in phrases], names, [each.writer for each in phrases])
+    labelled = WordSet.of(crops, [each.ink.name for each in phrases], names, [each.writer for each in phrases])
+    return replace(labelled, boxes=boxes)
 
 
 def simulated_note(ink: Ink, writer: int, seed: int) -> tuple[np.ndarray, np.ndarray]:

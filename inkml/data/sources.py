@@ -1,8 +1,8 @@
-"""The ``data`` group: where labelled words and cubes come from."""
+"""The ``data`` group: where words and cubes come from."""
 
 import os
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -29,7 +29,36 @@ def given_path(setting: str, path: str | None, in_real_data: str | None = None) 
     raise SettingsError(f"set {setting}" + (", or INKML_DATA to the folder of real data" if in_real_data else ""))
 
 
-class Words(Group):
+def load_pages(folders: str | Sequence[str]) -> WordSet:
+    from inkml.data import unlabelled_pages
+
+    return unlabelled_pages.load_pages(
+        [Path(each).expanduser() for each in ([folders] if isinstance(folders, str) else folders)]
+    )
+
+
+class Pages(Group):
+    kind: Literal["pages"] = "pages"
+    path: str | tuple[str, ...] | None = None
+
+    def load(self) -> WordSet:
+        if not self.path:
+            raise SettingsError("set data.path to a folder of scans")
+        return load_pages(self.path)
+
+
+class Labelled(Group):
+    pages: str | tuple[str, ...] | None = None  # folders of unlabelled pages that also train
+
+    def labelled(self) -> WordSet:
+        raise NotImplementedError
+
+    def load(self) -> WordSet:
+        words = self.labelled()
+        return words.with_pages(load_pages(self.pages)) if self.pages else words
+
+
+class Words(Labelled):
     kind: Literal["words"] = "words"
     path: str | None = None
     pens: Literal["global", "per_page"] = "global"
@@ -37,47 +66,47 @@ class Words(Group):
     def rows(self) -> word_files.PlacedRows:
         return word_files.table_rows(given_path("data.path", self.path))
 
-    def load(self) -> WordSet:
+    def labelled(self) -> WordSet:
         return word_files.load_words(self.rows(), self.pens == "global")
 
 
-class Crops(Group):
+class Crops(Labelled):
     kind: Literal["crops"] = "crops"
     path: str | None = None
 
-    def load(self) -> WordSet:
+    def labelled(self) -> WordSet:
         return word_files.load_crop_folders(given_path("data.path", self.path))
 
 
-class Idrbt(Group):
+class Idrbt(Labelled):
     kind: Literal["idrbt"] = "idrbt"
     path: str | None = None
 
     def rows(self) -> word_files.PlacedRows:
         return word_files.idrbt_rows(given_path("data.path", self.path, "idrbt"))
 
-    def load(self) -> WordSet:
+    def labelled(self) -> WordSet:
         return word_files.load_words(self.rows())
 
 
-class Simulated(Group):
+class Simulated(Labelled):
     kind: Literal["simulated"] = "simulated"
     seed: int = Field(default=0, ge=0)
     documents: PositiveInt = 40
 
-    def load(self) -> WordSet:
+    def labelled(self) -> WordSet:
         from inkml.data.simulated import simulated_words
 
         return simulated_words(self.documents, self.seed)
 
 
-class Custom(Group):
+class Custom(Labelled):
     kind: Literal["custom"] = "custom"
     loader: str = ""  # package.module:function
     options: dict[str, Any] = Field(default_factory=dict)
 
-    def load(self) -> WordSet:
+    def labelled(self) -> WordSet:
         return import_function("data.loader", self.loader)(**self.options)
 
 
-DataSource = Annotated[Words | Crops | Idrbt | Simulated | Custom, Field(discriminator="kind")]
+DataSource = Annotated[Words | Pages | Crops | Idrbt | Simulated | Custom, Field(discriminator="kind")]

@@ -1,7 +1,7 @@
 """Which pairs train, validate and test."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Literal
 
@@ -12,6 +12,7 @@ from inkml.data.word_set import WordSet, natural
 from inkml.settings import Group, SettingsError
 
 PARTS = 10
+PAGE_PARTS = 5
 
 
 class Split(Group):
@@ -38,6 +39,11 @@ class Fold:
 
 
 def make_folds(words: WordSet, split: Split) -> list[Fold]:
+    """Beside labelled words, unlabelled pages only train. Alone, they are held out by the couple."""
+    if words.labelled.any() and not words.labelled.all():
+        pages = np.flatnonzero(~words.pair_is_labelled)
+        folds = make_folds(words.take(words.labelled), split)
+        return [replace(fold, train=np.append(fold.train, pages)) for fold in folds]
     outer = _outer_folds(words, split)
     if split.folds is not None:
         if unknown := set(split.folds) - outer.keys():
@@ -54,7 +60,7 @@ def make_folds(words: WordSet, split: Split) -> list[Fold]:
         if len(set(words.different[fold.train])) < 2:
             raise SettingsError(
                 f"fold {fold.name} has no same-pen or no different-pen pair left to train on; "
-                "add pens, lower split.k or set split.validation=none"
+                "add pens or pages, lower split.k or set split.validation=none"
             )
     return folds
 
@@ -65,6 +71,9 @@ def _outer_folds(words: WordSet, split: Split) -> dict[str, tuple[tuple[str, ...
     everything = np.ones(len(words.pairs), bool)
     if split.kind == "all":
         return {"all": ((), everything, ~everything)}
+    if not words.labelled.any():
+        part = _couple_order(words, np.arange(len(words.pairs)), rng) % PAGE_PARTS
+        return {f"pages{n}": ((), part != n, part == n) for n in np.unique(part)[: split.max_folds]}
     if split.kind == "random_pairs":
         part = rng.permutation(len(words.pairs)) % PARTS
         return {f"part{n}": ((), part != n, part == n) for n in range(min(PARTS, split.max_folds))}
@@ -77,11 +86,21 @@ def _outer_folds(words: WordSet, split: Split) -> dict[str, tuple[tuple[str, ...
         touched = np.array([not own.isdisjoint(held_out) for own in present])[words.pair_group]
         inside = np.array([own.issubset(held_out) for own in present])[words.pair_group]
         # One pen alone makes no different-pen pair, so it is tested against the pens beside it.
-        test = inside if split.k > 1 else np.asarray(np.isin(labels[words.pairs], held_out).any(1))
+        test = inside if split.k > 1 else np.asarray(np.isin(labels, held_out)[words.pairs].any(1))
         rest = ~(inside | test) if split.kind == "pen_pair" and split.k > 1 else ~touched
         if test.any():
             folds["-".join(held_out)] = (held_out, rest, test)
     return folds
+
+
+def _couple_order(words: WordSet, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each pair, its couple's place in a shuffle. A page that found no partner goes with the last couple."""
+    assert words.couple is not None
+    couples, couple = np.unique(words.couple[words.pairs[rows, 0]], return_inverse=True)
+    whole = np.bincount(couple, words.different[rows]) > 0
+    order = np.full(len(couples), max(0, whole.sum() - 1))
+    order[whole] = rng.permutation(whole.sum())
+    return order[couple]
 
 
 def _choose(present: list[frozenset[str]], k: int, most: int, rng: np.random.Generator) -> list[tuple[str, ...]]:
@@ -93,7 +112,8 @@ def _choose(present: list[frozenset[str]], k: int, most: int, rng: np.random.Gen
     cores = cores or {own for own in present if len(own) <= k}
     chosen = set()
     for core in sorted(cores, key=sorted):
-        others, missing = [name for name in names if name not in core], k - len(core)
+        missing = k - len(core)
+        others = [name for name in names if name not in core] if missing else []
         few = math.comb(len(others), missing) <= most
         extras = combinations(others, missing) if few else (rng.permutation(others)[:missing] for _ in range(most))
         chosen |= {tuple(sorted([*core, *map(str, extra)], key=natural)) for extra in extras}
@@ -106,6 +126,10 @@ def _set_aside(words: WordSet, rows: np.ndarray, split: Split, inner: int) -> tu
     rng = np.random.default_rng([split.seed, len(rows)])
     if split.validation == "none" or not len(rows):
         return rows, rows[:0]
+    if not words.labelled.any():
+        order = _couple_order(words, rows, rng)
+        aside = order % PARTS == inner
+        return (rows[~aside], rows[aside]) if words.different[rows[~aside]].any() else (rows, rows[:0])
     groups, group = np.unique(words.pair_group[rows], return_inverse=True)
     if split.validation == "pens":
         present = [frozenset(words.pen[words.groups[at]].tolist()) for at in groups]

@@ -6,11 +6,9 @@ from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
-
-from inkml.data.cache import cached_array
+from inkml.data.cache import Arrays, LazyArrays, Stored, cached_files
 from inkml.data.word_set import WordSet
-from inkml.io.documents import blaming, open_document
+from inkml.io.documents import Document, blaming, open_document
 from inkml.io.images import IMAGE_SUFFIXES
 from inkml.io.tables import BOX_COLUMNS, Row, read_table
 from inkml.records import Box, InputError
@@ -19,21 +17,16 @@ from inkml.settings import Settings
 AS_SCAN = Settings(kind="scan")
 
 
-def read_crops(path: Path, boxes: Sequence[Box], page: int = 1) -> list[np.ndarray]:
-    """The boxes of one page. They are cached by the file's content, so a second run decodes nothing."""
-    document = open_document(path)
+def _cut_out(document: Document, page: int, boxes: Sequence[Box]) -> Arrays:
+    if not 1 <= page <= document.page_count(AS_SCAN):
+        raise InputError(f"{document.path}: has no page {page}")
+    scan = document.read(AS_SCAN, page - 1)
+    with blaming(document.path):
+        return {f"crop{n}": scan.rgb(box) for n, box in enumerate(boxes)}
 
-    def decode() -> np.ndarray:
-        if not 1 <= page <= document.page_count(AS_SCAN):
-            raise InputError(f"{path}: has no page {page}")
-        scan = document.read(AS_SCAN, page - 1)
-        with blaming(path):
-            return np.concatenate([scan.rgb(box).ravel() for box in boxes])
 
-    flat = np.array(cached_array(("boxes", document.sha256(), page, boxes), decode))
-    shapes = [(box.y1 - box.y0, box.x1 - box.x0, 3) for box in boxes]
-    pieces = np.split(flat, np.cumsum(np.prod(shapes, 1))[:-1])
-    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+def _read_whole(document: Document) -> Arrays:
+    return {"crop": document.read_only_page(AS_SCAN).rgb()}
 
 
 def label(row: Row, column: str) -> str:
@@ -51,13 +44,17 @@ def load_words(placed: PlacedRows, pens_are_global: bool = True) -> WordSet:
             by_page.setdefault((path.resolve(), row.page()), []).append(row)
     if not by_page:
         raise InputError(f"{placed[0][1].table}: no row names a pen")
-    crops = [crop for (path, page), own in by_page.items() for crop in read_crops(path, [r.box() for r in own], page)]
+    tasks = [(open_document(path), page, [row.box() for row in own]) for (path, page), own in by_page.items()]
+    keys = [("boxes", document.sha256(), page, boxes) for document, page, boxes in tasks]
+    stored = zip(cached_files(keys, _cut_out, tasks.__getitem__, "reading"), by_page.values(), strict=True)
+    crops = LazyArrays(Stored(file, f"crop{n}") for file, own in stored for n in range(len(own)))
     rows = [row for own in by_page.values() for row in own]
     names = [own[0].cells["image"] + f"#{page}" * (page > 1) for (_, page), own in by_page.items() for _ in own]
     pens, writers = ([label(row, column) for row in rows] for column in ("pen", "writer"))
     papers = [label(row, "paper") or label(row, "bank") for row in rows]
     words = WordSet.of(crops, pens, names, writers, papers, pens_are_global)
-    return replace(words, boxes=[row.box() for row in rows])
+    sources = [(str(path), page) for (path, page), own in by_page.items() for _ in own]
+    return replace(words, boxes=[row.box() for row in rows], files=sources)
 
 
 def table_rows(path: Path) -> PlacedRows:
@@ -91,10 +88,9 @@ def load_crop_folders(folder: Path) -> WordSet:
     paths = [path.relative_to(folder) for path in _pictures_under(folder) if path.parent != folder]
     if len({path.parts[0] for path in paths}) < 2:
         raise InputError(f"{folder}: expected at least two subfolders of word images, one for each pen")
-
-    def read(path: Path) -> np.ndarray:
-        document = open_document(path)
-        return np.array(cached_array(("crop", document.sha256()), lambda: document.read_only_page(AS_SCAN).rgb()))
-
+    documents = [open_document(folder / path) for path in paths]
+    keys = [("crop", document.sha256()) for document in documents]
+    stored = cached_files(keys, _read_whole, lambda at: (documents[at],), "reading")
     writers = [path.parts[1] if len(path.parts) > 2 else "" for path in paths]
-    return WordSet.of([read(folder / path) for path in paths], [path.parts[0] for path in paths], paths, writers)
+    words = WordSet.of(LazyArrays(Stored(file, "crop") for file in stored), [p.parts[0] for p in paths], paths, writers)
+    return replace(words, files=[(str(document.path.absolute()), 1) for document in documents])

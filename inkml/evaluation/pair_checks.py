@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from inkml.data.descriptions import describe_view
+from inkml.data.descriptions import describe_words
 from inkml.data.splits import Fold
 from inkml.data.synthetic.degrade import DEGRADATIONS
 from inkml.data.word_set import WordSet
@@ -50,15 +50,15 @@ def ink_over_handwriting(words: WordSet, folds: Sequence[Fold], models: Sequence
 
     A model that compared handwriting would score near 0.
     """
-    if (words.writer == "").any() or not words.pens_are_global:
+    if not words.labelled.any() or (words.writer[words.labelled] == "").any() or not words.pens_are_global:
         return None
-    described = describe_view(words, type(models[0]), 0)
     scores, labels, names = [], [], []
     for fold, model in zip(folds, models, strict=True):
-        own = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(words.pen, fold.held_out)))[:MOST_WORDS]
-        pairs = own[np.transpose(np.triu_indices(len(own), 1))]
+        held_out = np.flatnonzero(np.isin(words.pen, fold.held_out) & (words.word_group >= 0))
+        own = np.random.default_rng(0).permutation(held_out)[:MOST_WORDS]
+        described, pairs = describe_words(words, type(model), own), np.transpose(np.triu_indices(len(own), 1))
         pen, writer, paper, document = (
-            np.not_equal(*each[pairs].T) for each in (words.pen, words.writer, words.paper, words.document)
+            np.not_equal(*each[own][pairs].T) for each in (words.pen, words.writer, words.paper, words.document)
         )
         chosen = document & ~paper & (pen != writer)
         scores.append(model.log_lr(described, torch.from_numpy(pairs[chosen])).cpu().numpy())

@@ -8,13 +8,15 @@ import torch
 from scipy.special import expit
 from torch.utils.tensorboard import SummaryWriter
 
-from inkml.data.descriptions import describe_view
+from inkml.data.descriptions import describe_words
 from inkml.evaluation import metrics
 from inkml.evaluation.outputs import figure
 from inkml.evaluation.pairs import Scored
 from inkml.models.pair_model import LN_10, PairModel
 from inkml.report.colours import INK_COLOURS
 from inkml.training.calibration import balanced_weights
+
+SHOWN_GROUPS = 100
 
 
 def draw_pair_figures(scored: Scored, folder: Path, board: SummaryWriter) -> None:
@@ -49,8 +51,9 @@ def _draw_calibration(axes: Any, scored: Scored) -> None:
 @torch.no_grad()
 def log_embeddings(scored: Scored, model: PairModel, board: SummaryWriter) -> None:
     words = scored.words
-    shown = np.random.default_rng(0).permutation(np.unique(words.pairs))[:1000]
-    described = describe_view(words, type(model), 0)
-    parts = [model.embed(described.take(rows, model.device))[0] for rows in torch.from_numpy(shown).split(64)]
+    groups = np.random.default_rng(0).permutation(len(words.groups))[:SHOWN_GROUPS]
+    shown = np.concatenate([words.groups[at] for at in groups])
+    described = describe_words(words, type(model), shown)
+    parts = [model.embed(described.take(rows, model.device))[0] for rows in torch.arange(len(shown)).split(64)]
     labels = np.stack([words.pen[shown], words.writer[shown], words.document[shown]], 1).tolist()
     board.add_embedding(torch.cat(parts).cpu(), labels, metadata_header=["pen", "writer", "document"], tag="words")

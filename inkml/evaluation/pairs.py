@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from inkml.data.descriptions import describe_pairs
+from inkml.data.descriptions import PairChunks
 from inkml.data.splits import Fold
 from inkml.data.word_set import WordSet
 from inkml.evaluation import metrics
@@ -34,8 +34,11 @@ class Scored:
 
     @property
     def units(self) -> np.ndarray:
-        """What is resampled for intervals: the document."""
-        return self.words.document[self.words.pairs[self.rows, 0]]
+        """What is resampled for intervals: the document, or the couple of unlabelled pages."""
+        first = self.words.pairs[self.rows, 0]
+        if self.words.couple is not None and not self.words.labelled.any():
+            return self.words.couple[first]
+        return np.unique(self.words.document, return_inverse=True)[1][first]
 
     def where(self, chosen: np.ndarray) -> "Scored":
         return Scored(self.words, self.rows[chosen], self.fold[chosen], self.scores[chosen], self.bounded[chosen])
@@ -52,9 +55,12 @@ def score_folds(
     part: Literal["validation", "test"] = "test",
     degradation: str | None = None,
 ) -> Scored:
-    described, pairs = describe_pairs(words, type(models[0]), degradation)
-    rows = [getattr(fold, part) for fold in folds]
-    scores = [model.log_lr(described, pairs[own]).cpu() for model, own in zip(models, rows, strict=True)]
+    rows = [np.sort(getattr(fold, part)) for fold in folds]
+    parts = [[torch.zeros(0)] for _ in folds]
+    for chunk in PairChunks(words, type(models[0]), np.concatenate(rows), degradation):
+        for model, own, scored in zip(models, rows, parts, strict=True):
+            scored.append(model.log_lr(chunk.words, chunk.pairs[np.isin(chunk.rows, own)]).cpu())
+    scores = [torch.cat(scored) for scored in parts]
     bounded = [model.bounded(own) for model, own in zip(models, scores, strict=True)]
     names = np.repeat([fold.name for fold in folds], [len(own) for own in rows])
     return Scored(words, np.concatenate(rows), names, torch.cat(scores).numpy(), torch.cat(bounded).numpy())

@@ -22,20 +22,32 @@ class PaperMLPRecipe(Group):
     standardise: bool = True
 
 
-class EncoderRecipe(Group):
-    kind: Literal["default"] = "default"
-    init: str | None = None  # weights to start from; with steps=0 they are only recalibrated
+class Fitting(Group):
+    """The encoder and its loss: the keys of `InkModule`."""
+
+    init: str | None = None  # weights to start from
     members: PositiveInt = 4
     hidden: PositiveInt = ink_encoder.HIDDEN_UNITS
     embedding: int = Field(default=ink_encoder.EMBEDDING, gt=0, multiple_of=ink_encoder.HEADS)
-    steps: NonNegativeInt = 1200
     learning_rate: PositiveFloat = 0.01
     weight_decay: NonNegativeFloat = 0.02
-    documents_per_step: PositiveInt = 12
-    pixels_per_word: int = Field(default=64, gt=0, le=512)
-    views: PositiveInt = 21
     made_up_weight: NonNegativeFloat = 3.0
     cross_document_weight: NonNegativeFloat = 0.2
+
+
+class Sampling(Group):
+    """The encoder's batches: the keys of `InkDataModule`."""
+
+    documents_per_step: PositiveInt = 12
+    page_share: float = Field(default=0.5, ge=0, lt=1)  # of those, the unlabelled pages' beside labelled words
+    pixels_per_word: int = Field(default=64, gt=0, le=512)
+    views: PositiveInt = 21  # at most; a large set gets fewer
+    page_views: PositiveInt = 4
+
+
+class EncoderRecipe(Sampling, Fitting):
+    kind: Literal["default"] = "default"
+    steps: NonNegativeInt = 1200  # with 0, the weights of `init` are only recalibrated
 
 
 class GoraiRecipe(Group):

@@ -1,5 +1,6 @@
 """Data loaders whose batches depend only on the seed and the step, so that a resumed run repeats an unbroken one."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -46,6 +47,10 @@ def step_loader(
     """
     dataset = Draws(draw, seed, trainer.global_rank if trainer else 0)
     return _loader(dataset, Steps(steps_per_epoch, trainer), trainer, workers)
+
+
+def step_numbers(trainer: pl.Trainer, steps_per_epoch: int) -> DataLoader:
+    return _loader(range(sys.maxsize), Steps(steps_per_epoch, trainer), trainer, 0)
 
 
 def whole_loader(batches: Sequence[Any], trainer: pl.Trainer | None, workers: int | None = None) -> DataLoader:

@@ -2,17 +2,24 @@
 
 from typing import Any, NamedTuple
 
+import pytorch_lightning as pl
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.data import DataLoader
 
 from inkml.data.descriptions import describe_pairs
 from inkml.data.splits import Fold
+from inkml.data.word_set import WordSet
 from inkml.models.pair_model import PairModel, initialise
 from inkml.models.paper_mlp import PaperMLP
 from inkml.ops.pointsets import block_elements
-from inkml.training.config import PaperMLPRecipe
-from inkml.training.loop import Job, PairTraining, train
+from inkml.settings import validated
+from inkml.training.config import PaperMLPRecipe, Trainer
+from inkml.training.loaders import whole_loader
+from inkml.training.loop import Job
+from inkml.training.stack import PairBatch, StackModule
+from inkml.training.trainer import run_lightning
 
 
 class Chunk(NamedTuple):
@@ -72,45 +79,83 @@ class PairLoss(torch.autograd.Function):
         return *(gradient * outer[0] for gradient in ctx.saved_tensors), None
 
 
-class PaperMLPTraining(PairTraining):
+class FullBatch:
+    """One process's share of every member's training pairs. Each step gets it, so it moves to the device only once."""
+
+    def __init__(self, features: Tensor, pairs: Tensor, different: Tensor, weights: Tensor, hidden: int) -> None:
+        self.tensors, self.hidden = (features, pairs, different, weights), hidden
+        self.chunks: list[Chunk] = []
+
+    def to(self, device: torch.device, **_: object) -> "FullBatch":
+        if not self.chunks:
+            features, pairs, different, weights = (each.to(device) for each in self.tensors)
+            self.chunks = make_chunks(features, pairs, different, weights, self.hidden)
+        return self
+
+
+class PaperMLPDataModule(pl.LightningDataModule):
+    """The words' statistics, for one member of a `PaperMLPModule` for each of the ``folds``."""
+
+    def __init__(self, words: WordSet, folds: list[Fold], steps_per_epoch: int = Trainer().steps_per_epoch) -> None:
+        super().__init__()
+        self.words, self.pairs = describe_pairs(words, PaperMLP)
+        self.different, self.steps_per_epoch = torch.from_numpy(words.different), steps_per_epoch
+        self.training, self.validating = torch.zeros(2, len(folds), len(self.pairs), dtype=torch.bool)
+        for member, fold in enumerate(folds):
+            self.training[member, fold.train], self.validating[member, fold.validation] = True, True
+
+    def statistics_of(self, member: int) -> Tensor:
+        return self.words.features[self.pairs[self.training[member]].unique()]
+
+    def batch(self, hidden: int, rank: int = 0, processes: int = 1) -> FullBatch:
+        """Both orders of each pair, weighted so that the processes' mean is the full gradient."""
+        used = self.training.any(0)
+        examples = (
+            torch.stack([self.pairs[used], self.pairs[used].flip(1)], 1).flatten(0, 1),
+            self.different[used].float().repeat_interleave(2),
+            (processes * self.training / (2 * self.training.sum(1, keepdim=True))).T[used].repeat_interleave(2, 0),
+        )
+        pairs, different, weights = (each.tensor_split(processes)[rank] for each in examples)
+        return FullBatch(self.words.features, pairs, different, weights, hidden)
+
+    def train_dataloader(self) -> DataLoader:
+        trainer = self.trainer
+        assert trainer is not None
+        batch = self.batch(trainer.lightning_module.hparams["hidden"], trainer.global_rank, trainer.world_size)
+        return whole_loader([batch] * self.steps_per_epoch, trainer, 0)
+
+    def val_dataloader(self) -> DataLoader:
+        return whole_loader([PairBatch.of(self.words, self.pairs, self.different, self.validating)], self.trainer, 0)
+
+
+class PaperMLPModule(StackModule):
+    """``recipe`` takes the keys of `PaperMLPRecipe`."""
+
     model: PaperMLP
 
-    def __init__(self, job: Job, folds: list[Fold], recipe: PaperMLPRecipe) -> None:
-        words, pairs = describe_pairs(job.words, PaperMLP)
-        model = PaperMLP(len(folds), recipe.hidden)
-        initialise(model, job.config.seed)
-        training, validating = torch.zeros(2, len(folds), len(pairs), dtype=torch.bool)
-        for member, fold in enumerate(folds):
-            training[member, fold.train], validating[member, fold.validation] = True, True
-            if recipe.standardise:
-                seen = words.features[pairs[fold.train].unique()]
-                model.mean[member], model.scale[member] = seen.mean(0), seen.std(0).clamp(min=1e-6)
-        super().__init__(model, job, words, pairs, validating)
-        used = training.any(0)
-        self.recipe = recipe
-        self.examples = (
-            torch.stack([pairs[used], pairs[used].flip(1)], 1).flatten(0, 1),
-            torch.from_numpy(job.words.different)[used].float().repeat_interleave(2),
-            (training / (2 * training.sum(1, keepdim=True))).T[used].repeat_interleave(2, 0),
-        )
+    def __init__(self, members: int = 1, seed: int = 0, patience: int | None = None, **recipe: Any) -> None:
+        self.recipe = validated(PaperMLPRecipe, recipe)
+        initialise(model := PaperMLP(members, self.recipe.hidden), seed)
+        super().__init__(model, patience)
+        self.save_hyperparameters({**self.recipe.model_dump(), "members": members, "seed": seed, "patience": patience})
 
-    def on_fit_start(self) -> None:
-        self.shard(self.global_rank, self.trainer.world_size)
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self.recipe.standardise:
+            self.standardise(self.trainer.datamodule)  # type: ignore[attr-defined]
 
-    def shard(self, rank: int, processes: int) -> None:
-        """Take this process's share of the pairs, weighted so that the processes' mean is the full gradient."""
-        pairs, different, weights = (each.tensor_split(processes)[rank].to(self.device) for each in self.examples)
-        self.words = self.words.take(torch.arange(len(self.words.pixels)), self.device)
-        self.chunks = make_chunks(self.words.features, pairs, different, weights * processes, self.recipe.hidden)
+    def standardise(self, data: PaperMLPDataModule) -> None:
+        for member in range(self.model.members):
+            seen = data.statistics_of(member)
+            self.model.mean[member], self.model.scale[member] = seen.mean(0), seen.std(0).clamp(min=1e-6)
 
-    def loss(self, step: int) -> Tensor:
+    def loss(self, batch: FullBatch) -> Tensor:
         model = self.model
         with torch.autocast(self.device.type, enabled=False):
             # Each member's scaling is folded into its weights, so that all members share their inputs.
             scaled = model.hidden.weight.unflatten(1, (2, -1)) / model.scale[..., None]
             first = torch.cat([scaled, model.hidden.bias[:, None] / 2 - model.mean[:, None] @ scaled], 2)
             first, second = (each.movedim(0, -1).contiguous() for each in (first, model.output.weight[..., 0]))
-            return PairLoss.apply(first, second, model.output.bias.flatten(), self.chunks)
+            return PairLoss.apply(first, second, model.output.bias.flatten(), batch.chunks)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.model.parameters(), self.recipe.learning_rate, momentum=self.recipe.momentum)
@@ -119,5 +164,9 @@ class PaperMLPTraining(PairTraining):
 def fit(job: Job, folds: list[Fold]) -> list[PairModel]:
     recipe = job.config.model
     assert isinstance(recipe, PaperMLPRecipe)
-    stack = train(PaperMLPTraining(job, folds, recipe), job, "stack", recipe.steps)
+    config = job.config
+    module = PaperMLPModule(len(folds), config.seed, config.trainer.patience, **recipe.model_dump())
+    data = PaperMLPDataModule(job.words, folds, config.trainer.steps_per_epoch)
+    run_lightning(module, config, job.folder, "stack", recipe.steps, data=data)
+    stack = module.fitted()
     return [stack.select([member]) for member in range(len(folds))]
