@@ -138,9 +138,19 @@ def simulated_words():
 
 
 @pytest.fixture
-def run(capfd):
+def real_workers():
+    """With this, a scan through `run` starts its worker processes."""
+
+
+@pytest.fixture
+def run(capfd, request, monkeypatch):
     """Run the command in this process, and give its exit status, stdout and stderr."""
+    from inline import InlineProcesses
+
     from inkml.cli import main
+
+    if "real_workers" not in request.fixturenames:
+        monkeypatch.setattr("inkml.archive.pool.Processes", InlineProcesses)
 
     def run(*arguments):
         return main([str(each) for each in arguments]), *capfd.readouterr()

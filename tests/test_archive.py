@@ -6,19 +6,28 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
+from faults import crash, hang, process_id, start_with_failing_device
+from pebble import ProcessExpired
 from PIL import Image
 
+from inkml.archive import worker
+from inkml.archive.batches import BATCH_PAGES
+from inkml.archive.cluster import layout_for
+from inkml.archive.jobs import Options
+from inkml.archive.pool import Processes
 from inkml.archive.store import Store
-from inkml.archive.worker import judge_or_split
-from inkml.io.documents import open_document
+from inkml.io.documents import Document, open_document
 from inkml.scanner.predictor import Scanner
+from inkml.settings import SettingsError
 
-FILES = 60
+FILES = 32
 
 
 @pytest.fixture
@@ -73,7 +82,10 @@ def test_a_stopped_run_resumes(run, archive, how):
 
 
 def test_a_full_disk_stops_the_run_and_loses_nothing(run, archive):
-    process = start(command(archive), preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000)))
+    process = start(
+        command(archive, "--workers", "1"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000)),
+    )
     errors = process.communicate()[1]
     assert (process.returncode, "cannot write" in errors, "Traceback" in errors) == (1, True, False)
     assert 0 < len(written(archive)) < FILES
@@ -93,8 +105,10 @@ def test_only_changed_files_are_scored_again(run, archive, samples, monkeypatch)
     assert added == ["7.png"]
     assert [name for name in after if after[name] != before[name]] == ["7.png"]
 
-    for other, what in ((["--model", "paper_mlp"], "weights"), (["--set", "knn.k=5"], "settings")):
-        status, _, errors = run(*command(archive, *other))
+    (archive / "fields.csv").write_text("field,x0,y0,x1,y1\nall,0,0,1,1")
+    others = {"weights": "--model=paper_mlp", "settings": "--set=knn.k=5", "fields": f"--fields={archive}/fields.csv"}
+    for what, other in others.items():
+        status, _, errors = run(*command(archive, other))
         assert (status, what in errors) == (2, True)
     assert assert_complete(archive) == after
 
@@ -108,30 +122,125 @@ def test_a_folder_in_use_or_with_foreign_results_is_refused(run, archive):
     assert written(archive) == ["precious"]
 
 
-FAULTY_READER = """
-import os, time
-from inkml.io import documents
-read = documents.open_pages
-def faulty(path):
-    if path.name == "3.png":
-        os.kill(os.getpid(), 11)
-    if path.name == "40.png":
-        time.sleep(600)
-    return read(path)
-documents.open_pages = faulty
-"""
+def few_files(archive, count):
+    """Leaves that many, and a TIFF of twelve pages, which takes more than one batch."""
+    for number in range(count, FILES):
+        (archive / f"in/{number}.png").unlink()
+    page = Image.open(archive / "in/0.png")
+    page.save(archive / "in/long.tif", save_all=True, append_images=[page] * 11)
 
 
-def test_a_reader_that_crashes_or_hangs_costs_one_file(run, archive, monkeypatch):
-    (archive / "sitecustomize.py").write_text(FAULTY_READER)
-    monkeypatch.setenv("PYTHONPATH", str(archive))
-    assert run(*command(archive, "--timeout", "10"))[0] == 1
-    failed = {
-        name: record["reason"] for name, record in assert_complete(archive).items() if record["verdict"] == "error"
+def by_page(archive):
+    records = {(Path(record["path"]).name, record["page"]): record for record in map(json.loads, written(archive))}
+    assert len(records) == len(written(archive))
+    return records
+
+
+def failures(records):
+    return {key: record["reason"] for key, record in records.items() if record["verdict"] == "error"}
+
+
+def test_a_crash_or_a_hang_costs_one_page(run, archive, monkeypatch):
+    few_files(archive, 9)
+    read, count = Document.read, Document.page_count
+    faults = {("long.tif", 1): ProcessExpired("", -11), ("long.tif", 10): TimeoutError(), ("3.png", 0): TimeoutError()}
+    faults["5.png", None] = ProcessExpired("", -11)
+
+    def strike(document, number):
+        if fault := faults.get((document.path.name, number)):
+            raise fault
+
+    monkeypatch.setattr(Document, "read", lambda self, settings, n: strike(self, n) or read(self, settings, n))
+    monkeypatch.setattr(Document, "page_count", lambda self, settings: strike(self, None) or count(self, settings))
+    assert run(*command(archive, "--workers", "1"))[0] == 1
+    records = by_page(archive)
+    assert [page for name, page in records if name == "long.tif"] == list(range(1, 13))
+    assert len(records) == 21
+    causes = {key: "crashed" if "crashed" in reason else reason[-9:] for key, reason in failures(records).items()}
+    assert causes == {
+        ("long.tif", 2): "crashed",
+        ("long.tif", 11): "--timeout",
+        ("3.png", 1): "--timeout",
+        ("5.png", 1): "crashed",
     }
-    assert failed.keys() == {"3.png", "40.png"}
-    assert "crashed" in failed["3.png"]
-    assert "--timeout" in failed["40.png"]
+
+
+def test_processes_that_crash_hang_or_are_killed_are_replaced(tmp_path):
+    with closing(Processes(Options(), 1, 1, False, tmp_path)) as processes:
+        assert isinstance(processes.call(crash).exception(), ProcessExpired)
+        assert isinstance(processes.call(hang, timeout=0.2).exception(), TimeoutError)
+        os.kill(processes.call(process_id).result(), signal.SIGKILL)
+        while processes.pool.active:
+            time.sleep(0.01)
+        assert processes.call(process_id).result() != os.getpid()
+
+
+def test_every_gpu_gets_batches_that_cross_documents(run, archive, samples, monkeypatch):
+    few_files(archive, 16)
+    for name in ("hdr", "img"):
+        shutil.copy(samples / f"simulated-cube-with-addition.{name}", archive / "in")
+    run("scan", archive / "in", "--out", archive / "cpu")
+    inspect, judge, seen = worker.inspect, worker.judge_or_split, []
+    monkeypatch.setattr(worker, "inspect", lambda options: (inspect(options)[0], ["cuda:0", "cuda:1"]))
+    monkeypatch.setattr(
+        worker, "_scanner", lambda options, on=worker._scanner: seen.append(options.device) or on(Options(device="cpu"))
+    )
+    monkeypatch.setattr(worker, "judge_or_split", lambda scanner, tasks: batches.append(tasks) or judge(scanner, tasks))
+    batches = []
+    assert run(*command(archive, "--workers", "1"))[0] == 0
+    assert set(seen[1:]) == {"cuda:0", "cuda:1"}
+    assert max(len({task.path for task in batch}) for batch in batches) == 4
+    assert max(map(len, batches)) == BATCH_PAGES
+    (cube,) = [task.page for batch in batches for task in batch if task.page.is_cube]
+    assert worker._is_mapped(cube.pixels)
+    records = by_page(archive)
+    for expected in map(json.loads, (archive / "cpu/results.jsonl").read_text().splitlines()):
+        record = records.pop((Path(expected["path"]).name, expected["page"]))
+        assert (record["verdict"], record["score"]) == (expected["verdict"], pytest.approx(expected["score"], abs=1e-3))
+    assert not records
+
+
+@pytest.mark.parametrize(("device", "expected"), [("auto", ["cuda:0", "cuda:2"]), ("cuda:2", ["cuda:2"])])
+def test_the_gpus_that_work_are_used(device, expected, monkeypatch):
+    monkeypatch.setattr(worker, "_scanner", lambda _: SimpleNamespace(identity={}, device=torch.device("cuda")))
+    monkeypatch.setattr("inkml.ops.devices.device_count", lambda kind: 3)
+    monkeypatch.setattr("inkml.ops.devices._failure_on", lambda device: "no kernel image" * (device.index == 1))
+    assert worker.inspect(Options(device=device))[1] == expected
+
+
+@pytest.mark.usefixtures("real_workers")
+def test_a_failed_gpu_process_is_replaced_and_its_pages_retried(run, archive, monkeypatch):
+    few_files(archive, 2)
+    (archive / "in/long.tif").unlink()
+    monkeypatch.chdir(archive)
+    monkeypatch.setattr(worker, "start", start_with_failing_device)
+    assert run(*command(archive, "--device", "standin", "--workers", "1", "--report"))[0] == 0
+    assert (archive / "failed").exists()
+    assert [record["verdict"] for record in by_page(archive).values()] == ["mixed_line"] * 2
+    assert len(list(archive.glob("out/reports/*/*.html"))) == 2
+
+
+GPU_NODES = [{"CPU": 4}, {"CPU": 64, "GPU": 4}, {"CPU": 12, "GPU": 2}]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "device", "workers", "expected"),
+    [
+        (GPU_NODES, "auto", None, (6, 6, 1)),
+        (GPU_NODES, "cuda", 3, (6, 3, 1)),
+        (GPU_NODES, "cpu", None, (20, 4, 0)),
+        (GPU_NODES, "auto", 7, "would leave GPUs idle"),
+        (GPU_NODES, "cuda:1", None, "leave out the number"),
+        (GPU_NODES[:1], "cuda", None, "no node with such a device"),
+        (GPU_NODES[:1], "auto", 5, "no node has that many cores"),
+    ],
+)
+def test_ray_checks_the_device_and_the_workers(nodes, device, workers, expected):
+    if isinstance(expected, str):
+        with pytest.raises(SettingsError, match=expected):
+            layout_for(nodes, device, workers)
+    else:
+        assert layout_for(nodes, device, workers) == expected
 
 
 def test_running_out_of_memory_halves_the_batch(archive, samples, monkeypatch):
@@ -145,7 +254,7 @@ def test_running_out_of_memory_halves_the_batch(archive, samples, monkeypatch):
         return judge(tasks)
 
     monkeypatch.setattr(scanner, "judge", limited)
-    results = judge_or_split(scanner, tasks)
+    results = worker.judge_or_split(scanner, tasks)
     assert results[:3] == judge(tasks[:1]) * 3
     assert "out of memory" in results[3].reason
 

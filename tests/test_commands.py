@@ -1,10 +1,13 @@
 import csv
+import io
 import json
 import re
 import shutil
 import subprocess
 import sys
+from functools import partial
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from PIL import Image
 from pyarrow import parquet
 
 import inkml
+from inkml.records import FieldResult, PageResult
 
 ALTERED, CLEAN, CUBE = (
     "simulated-scan-with-addition.png",
@@ -29,8 +33,14 @@ def test_help_imports_no_torch():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_demo(run, tmp_path):
-    assert run("demo", "--out", tmp_path)[0] == 0
+def test_demo(run, samples, tmp_path, monkeypatch):
+    monkeypatch.setattr("inkml.cli.demo.write_samples", partial(shutil.copytree, samples, dirs_exist_ok=True))
+    (tmp_path / "samples").mkdir()
+    (mine := tmp_path / "samples" / CLEAN).write_text("the user's own")
+    assert (run("demo", "--out", tmp_path)[0], mine.read_text()) == (2, "the user's own")
+    run("scan", mine, "--out", tmp_path / "sample-results", "--set", "threshold=1")  # now as if an earlier demo's
+    status, _, errors = run("demo", "--out", tmp_path)
+    assert status == 0, errors
     found = records((tmp_path / "sample-results/results.jsonl").read_text())
     verdicts = {record["path"].rsplit("/")[-1]: record["verdict"] for record in found}
     assert verdicts == {ALTERED: "mixed_line", CLEAN: "not_differentiated", CUBE: "mixed_line"}
@@ -80,6 +90,9 @@ def test_compare(run, samples, tmp_path):
     )
     assert (status, json.loads(output)["verdict"]) == (0, "not_differentiated")
     assert len(list(csv.DictReader((tmp_path / "s.csv").open()))) == 33
+    (tmp_path / "mine.csv").write_text("band,note")
+    assert run("compare", samples / CUBE, samples / CUBE, "--spectra", tmp_path / "mine.csv")[0] == 2
+    assert (tmp_path / "mine.csv").read_text() == "band,note"
     status, _, errors = run("compare", f"{samples / CLEAN}:0,0,9000,10", samples / CLEAN)
     assert status == 1
     assert "lies outside" in errors
@@ -186,3 +199,46 @@ def test_boxes_of_a_misspelt_image_are_not_dropped_in_silence(run, samples, tmp_
     status, out, err = run("scan", page, "--regions", tmp_path / "boxes.csv", "--json")
     assert (status, len(records(out)[0]["regions"])) == (0, 2)
     assert "boxes.csv" in err and "typo.png" in err
+
+
+def test_a_table_that_names_none_of_the_files_is_an_error(run, samples, tmp_path):
+    (tmp_path / "boxes.csv").write_text(f"image,x0,y0,x1,y1\n{samples / ALTERED},328,152,630,222")
+    status, output, errors = run("scan", samples / CLEAN, "--regions", tmp_path / "boxes.csv")
+    assert (status, output, "boxes.csv: names none of the files" in errors) == (1, "", True)
+
+
+@pytest.mark.parametrize(("text", "cause"), [(b"\r\n \n", "is empty"), ("a.png".encode("utf-16"), "save it as UTF-8")])
+def test_a_list_without_inputs_is_an_error(run, tmp_path, text, cause):
+    (tmp_path / "list.txt").write_bytes(text)
+    status, _, errors = run("scan", "--files-from", tmp_path / "list.txt", "--out", tmp_path / "out")
+    assert (status > 0, "list.txt" in errors, cause in errors) == (True, True, True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_failed_search_is_forgotten_and_skipped_files_are_counted(run, tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    assert run("scan", folder, tmp_path / "typo.png", tmp_path / "*.jpg", "--out", folder / "out")[0] == 1
+    Image.new("RGB", (64, 64), "white").save(folder / "blank.png")
+    for name in ("a.docx", "b.DOCX", "c.zip"):
+        (folder / name).write_text("PK")
+    status, _, errors = run("scan", folder, "--out", folder / "out")
+    assert (status, "PASSED OVER: 3 files" in errors, "(2 .docx, 1 .zip)" in errors) == (0, True, True)
+    assert [record["path"] for record in records((folder / "out/results.jsonl").read_text())] == [f"{folder}/blank.png"]
+
+
+def test_the_terminal_shows_cautions_and_fields_under_any_encoding(run, tmp_path, monkeypatch):
+    def judge(scanner, tasks):
+        fields = [FieldResult(zone.name, "mixed_line", 1.5) for zone in scanner.zones]
+        shared = {"verdict": "mixed_line", "score": 1.5, "page": 1, "sha256": "0", "model": {}}
+        return [PageResult(path=task.path, caution="uneven light", fields=fields, **shared) for task in tasks]
+
+    monkeypatch.setattr("inkml.archive.worker.judge_or_split", judge)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(output := io.BytesIO(), "ascii", write_through=True))
+    for name in ("чек.png", "caf\udce9.png"):
+        Image.new("RGB", (8, 8)).save(name)
+    Path("fields.csv").write_text("field,x0,y0,x1,y1\nsum,0,0,1,1")
+    status, _, errors = run("scan", "чек.png", "caf\udce9.png", "--fields", "fields.csv")
+    rest = ".png: mixed_line (score +1.50)\n  sum: mixed_line (score +1.50)\n  caution: uneven light\n"
+    assert all(name + rest in output.getvalue().decode() for name in (r"\u0447\u0435\u043a", r"caf\udce9"))
+    assert (status, "CAUTION: 2 pages" in errors, "2: uneven light" in errors) == (0, True, True)

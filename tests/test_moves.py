@@ -11,6 +11,7 @@ import pytest
 from inkml.archive.jobs import Options
 from inkml.archive.locations import document_key, source_of
 from inkml.archive.outputs import replacing
+from inkml.archive.planning import Plan
 from inkml.archive.run import jobs_for
 from inkml.archive.store import Store
 from inkml.io.documents import find_documents
@@ -21,9 +22,9 @@ from inkml.settings import SettingsError
 def scan(inputs, out):
     """The names of the files that needed scoring."""
     with Store(Path(out)) as store:
-        store.plan(jobs_for(find_documents([inputs]), None, Options()))
+        plan = Plan(store, jobs_for(find_documents([inputs]), None, Options()))
         store.claim({})
-        jobs = list(store.pending())
+        jobs = list(plan.pending())
         for job in jobs:
             path, sha256 = str(job.document.path), job.document.sha256()
             result = PageResult(verdict="not_differentiated", score=-1, path=path, page=1, sha256=sha256, model={})

@@ -15,10 +15,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from inkml.io.documents import Document, open_document
+from inkml.io.documents import STATE, Document, open_document
 from inkml.records import InputError
-
-STATE = "state.sqlite"
 
 Record = Mapping[str, Any]
 

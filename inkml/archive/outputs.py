@@ -16,7 +16,7 @@ OWN_BEGINNINGS = re.compile(
     b"|".join(
         (
             rb'<!doctype html>\s*(<[^<>]*>\s*)*?(<meta name="generator" content="inkml|<title>(inkml |Ink report: ))',
-            rb'\{[^\n]*"page": \d+, [^\n]*"verdict": "\w+", "score": ',  # records
+            rb'\{(?=.*"path": ")(?=.*"page": \d)(?=.*"verdict": ")(?=.*"score": )',  # records
             rb'\{\s*"format": \d+,[^{]*"alert_rate": ',  # calibration.json
             rb"band,mean_a,deviation_a,mean_b,deviation_b\r?\n",
             rb"SQLite format 3\x00(?s:.*)CREATE TABLE facts \(name TEXT PRIMARY KEY, value TEXT\)",

@@ -1,7 +1,6 @@
 """``inkml scan``: many documents into one output folder, resuming where an earlier run stopped."""
 
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
@@ -11,6 +10,7 @@ from inkml.archive.cluster import ClusterPool
 from inkml.archive.jobs import Job, Options
 from inkml.archive.locations import key_from
 from inkml.archive.outputs import replacing
+from inkml.archive.planning import Plan
 from inkml.archive.pool import LocalPool
 from inkml.archive.results import read_records
 from inkml.archive.store import Store
@@ -33,23 +33,22 @@ def jobs_for(documents: Iterable[Document], regions: RegionTable | None, options
 
 
 def scan_archive(
-    jobs: Iterable[Job],
+    plan: Plan,
     options: Options,
-    store: Store,
     emit: Callable[[str], None],
     workers: int | None = None,
     ray: str | None = None,
     emit_resumed: bool = True,
-) -> Counter[str]:
-    """Score what the store lacks, pass each record to ``emit``, and count this run's verdicts."""
-    count = store.plan(jobs)
+) -> None:
+    """Score what the store lacks, and pass each record to ``emit``."""
+    store, count = plan.store, plan.count
     with closing(ClusterPool(options, ray, workers) if ray else LocalPool(options, workers, files=count)) as pool:
         store.claim(pool.identity)
-        for line in store.resumed() if emit_resumed else ():
+        for line in plan.resumed() if emit_resumed else ():
             emit(line)
         # A log file gets a line now and then, in place of a live bar.
         interval = 0.2 if sys.stderr.isatty() else 30
-        scored = pool.score(store.pending(), count)
+        scored = pool.score(plan.pending(), count)
         for job, lines in tqdm(scored, total=count, unit="file", mininterval=interval, maxinterval=30, delay=interval):
             store.add(job, lines)
             for line in lines:
@@ -57,7 +56,6 @@ def scan_archive(
     store.refresh_copy()
     if count and options.reports:
         store.set_index_current(False)
-    return store.verdicts()
 
 
 def refresh_index(store: Store) -> None:

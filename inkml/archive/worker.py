@@ -15,13 +15,14 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from multiprocessing import parent_process
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inkml.archive.batches import BATCH_PAGES, BATCH_VALUES, Part
 from inkml.archive.jobs import Options
+from inkml.io.documents import Document
 from inkml.io.page import Page
 from inkml.records import InputError, PageResult
 from inkml.settings import SettingsError
@@ -151,9 +152,15 @@ def _opened(part: Part, options: Options) -> tuple[Part, InputError | None]:
 
 def _read(part: Part, options: Options) -> Page | InputError:
     try:
-        return part.job.document.read(options.settings, part.number - 1)
+        return _kept(part.job.document, part.job.stamps).read(options.settings, part.number - 1)
     except InputError as error:
         return error
+
+
+@lru_cache(maxsize=1)
+def _kept(document: Document, stamps: str) -> Document:
+    """The copy that an earlier batch left open, since opening a long file takes time for each of its pages."""
+    return document
 
 
 def _is_mapped(array: object) -> bool:

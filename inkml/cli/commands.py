@@ -2,22 +2,25 @@
 
 import csv
 import json
+import os
 import sys
 from argparse import Namespace
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import get_args
 
 import yaml
 from tqdm import tqdm
 
+from inkml.archive.jobs import TIMEOUT, Job, Options
 from inkml.archive.outputs import check_replaceable, replacing
 from inkml.cli.arguments import build_parser
+from inkml.cli.terminal import page_lines, printable, summary
 from inkml.io.documents import blaming, find_documents
-from inkml.io.tables import read_fields, read_regions
-from inkml.records import InputError, Judged, Unjudged
+from inkml.io.tables import RegionTable, file_name, read_fields, read_regions
+from inkml.records import InputError
 from inkml.settings import Settings, SettingsError, validated
 
 REPORT_FOLDER = Path("inkml-results")
@@ -39,74 +42,89 @@ def parse_settings(assignments: list[str]) -> Settings:
 def _inputs(options: Namespace) -> Iterator[str | Path]:
     yield from options.inputs
     if listing := options.files_from:
+        is_empty = not options.inputs
         with blaming(listing), listing.open(encoding="utf-8-sig", errors="surrogateescape") as stream:
-            yield from (listing.parent / name for line in stream if (name := line.strip().strip('"')))
+            for name in filter(None, (line.strip().strip('"') for line in stream)):
+                if "\0" in name:
+                    raise InputError("holds NUL characters; save it as UTF-8, with one input a line")
+                is_empty = False
+                yield listing.parent / file_name(name)
+        if is_empty:
+            raise SettingsError(f"{listing}: the list of inputs is empty")
+
+
+def _regions(table: Path) -> RegionTable:
+    regions = read_regions(table)
+    if absent := [path for path in regions if not os.path.lexists(path)]:
+        notice = f"{table}: the boxes of {len(absent)} absent file(s) are unused; the first is {absent[0]}"
+        print(f"inkml: {printable(notice)}", file=sys.stderr)
+    return regions
+
+
+def _with_some_boxes(jobs: Iterator[Job], table: Path) -> Iterator[Job]:
+    """The jobs, and then an error if the table gave none of their files a box."""
+    first, has_boxes = None, False
+    for job in jobs:
+        first, has_boxes = first or (job if job.size else None), has_boxes or bool(job.boxes)
+        yield job
+    if first and not has_boxes:
+        raise InputError(
+            f"{table}: names none of the files to scan, such as {first.document.path}; "
+            "its images are relative to its own folder"
+        )
+
+
+def _show(line: str, as_json: bool, every_page: bool) -> None:
+    say = tqdm.write if sys.stderr.isatty() else print  # the first keeps a live progress bar whole
+    record = json.loads(line)
+    if as_json:
+        print(line, flush=True)
+    if record["verdict"] == "error":
+        page = f" (page {record['page']})" * (record["page"] > 1)
+        say(f"inkml: {printable(record['reason'])}{page}", file=sys.stderr)
+    elif every_page and not as_json:
+        say(page_lines(record))
 
 
 def scan(options: Namespace) -> int:
-    from inkml.archive.jobs import TIMEOUT, Options
+    from inkml.archive.planning import Plan
     from inkml.archive.run import jobs_for, refresh_index, scan_archive
     from inkml.archive.store import Store
 
     if not options.inputs and not options.files_from:
         raise SettingsError("scan needs an INPUT or --files-from")
-    out, settings = options.out or (REPORT_FOLDER if options.report else None), parse_settings(options.set)
-    reports = out if options.report else None
-    fields = tuple(read_fields(options.fields)) if options.fields else None
+    if "" in options.inputs:  # as from an unset shell variable; it would mean the working directory
+        raise SettingsError("an INPUT is empty")
+    out = options.out or (REPORT_FOLDER if options.report else None)
     scoring = Options(
-        options.model,
-        settings,
-        options.device,
-        options.windows,
-        reports,
-        options.timeout or TIMEOUT,
-        Path.cwd(),
-        fields,
+        model=options.model,
+        settings=parse_settings(options.set),
+        device=options.device,
+        windows=options.windows,
+        reports=out if options.report else None,
+        timeout=options.timeout or TIMEOUT,
+        directory=Path.cwd(),
+        fields=tuple(read_fields(options.fields)) if options.fields else None,
     )
-    regions = read_regions(options.regions) if options.regions else None
-    if absent := [path for path in regions or () if not path.exists()]:
-        notice = f"{options.regions}: the boxes of {len(absent)} absent file(s) are unused; the first is {absent[0]}"
-        print(f"inkml: {_printable(notice)}", file=sys.stderr)
-    documents = find_documents(_inputs(options), settings.kind, skip=out)
-
-    say = tqdm.write if sys.stderr.isatty() else print  # the first keeps a live progress bar whole
-
-    def emit(line: str) -> None:
-        record = json.loads(line)
-        if options.json:
-            print(line, flush=True)
-        if record["verdict"] == "error":
-            say(f"inkml: {_printable(record['reason'])}", file=sys.stderr)
-        elif not options.json and out is None:
-            detail = record["reason"] or f"score {record['score']:+.2f}"
-            say(_printable(f"{record['path']}{_page(record)}: {record['verdict']} ({detail})"))
+    passed_over: Counter[str] = Counter()
+    documents = find_documents(_inputs(options), scoring.settings.kind, out, passed_over)
+    if options.regions:
+        jobs = _with_some_boxes(jobs_for(documents, _regions(options.regions), scoring), options.regions)
+    else:
+        jobs = jobs_for(documents, None, scoring)
 
     with TemporaryDirectory() as scratch, Store(out or Path(scratch), is_scratch=out is None) as store:
-        jobs = jobs_for(documents, regions, scoring)
-        verdicts = scan_archive(jobs, scoring, store, emit, options.workers, options.ray, emit_resumed=options.json)
+        plan, show = Plan(store, jobs), partial(_show, as_json=options.json, every_page=out is None)
+        scan_archive(plan, scoring, show, options.workers, options.ray, emit_resumed=options.json)
+        verdicts, cautions = plan.tally()
         if out:
+            store.set_passed_over(passed_over)
             refresh_index(store)
-    if out or verdicts.total() > 1:
-        print(_summary(verdicts) + (f"\nOpen {out / 'index.html'}" if out else ""), file=sys.stderr)
+    if out or passed_over or verdicts.total() > 1:
+        print(summary(verdicts, cautions, passed_over), file=sys.stderr)
+    if out:
+        print(printable(f"Open {out / 'index.html'}"), file=sys.stderr)
     return int(verdicts["error"] > 0)
-
-
-def _page(record: dict) -> str:
-    return f", page {record['page']}" if record["page"] > 1 else ""
-
-
-def _printable(text: str) -> str:
-    """File names may hold line breaks and terminal escapes."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
-
-
-def _summary(verdicts: Counter[str]) -> str:
-    def listed(names: tuple[str, ...]) -> str:
-        return ", ".join(f"{verdicts[name]} {name}" for name in names)
-
-    unjudged = sum(verdicts[name] for name in get_args(Unjudged))
-    warning = f"\nNOT JUDGED: {unjudged} ({listed(get_args(Unjudged))}). These pages are not clean." if unjudged else ""
-    return f"{verdicts.total()} page{'s' * (verdicts.total() != 1)}: {listed(get_args(Judged))}.{warning}"
 
 
 def compare(options: Namespace) -> int:
@@ -129,18 +147,16 @@ def compare(options: Namespace) -> int:
     if options.spectra:
         if found.spectra is None or found.bands is None:
             raise InputError(f"{options.spectra}: not written, since only cubes that were judged have spectra")
-        with replacing(options.spectra) as partial, partial.open("w", newline="") as stream:
+        with replacing(options.spectra) as scratch, scratch.open("w", newline="") as stream:
             rows = zip(found.bands, *found.spectra.reshape(4, -1), strict=True)
             csv.writer(stream).writerows([("band", "mean_a", "deviation_a", "mean_b", "deviation_b"), *rows])
     return 0
 
 
 def demo(options: Namespace) -> int:
-    from inkml.data.synthetic.samples import write_samples
+    from inkml.cli.demo import prepare
 
     samples, results = options.out / "samples", options.out / "sample-results"
     print(f"Writing simulated samples to {samples}", file=sys.stderr)
-    write_samples(samples)
-    (results / "results.jsonl").unlink(missing_ok=True)  # the demo's own, perhaps from another release
-    (results / "state.sqlite").unlink(missing_ok=True)
-    return scan(build_parser().parse_args(["scan", str(samples), "--out", str(results), "--report", "--windows"]))
+    prepare(samples, results)
+    return scan(build_parser().parse_args(["scan", f"--out={results}", "--report", "--windows", "--", str(samples)]))

@@ -23,7 +23,7 @@ from inkml.records import InputError
 
 PathLike = str | os.PathLike[str]
 STATE = "state.sqlite"  # marks an output folder
-OWN_FILES = re.compile(r"state\.sqlite.*|\.lock|results\.jsonl|index\.html|calibrat.*")
+OWN_FILES = re.compile(r"state\.sqlite.*|(\.inkml)?\.lock|results\.jsonl|index\.html|calibrat.*")
 OWN_REPORTS = re.compile(r"reports/([0-9a-f]{2})/[\w-]*-\1[0-9a-f]{10}\.[^/]+")
 
 

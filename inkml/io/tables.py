@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -27,7 +28,9 @@ class Row:
     def path(self, column: str) -> Path:
         if not self.cells[column]:
             raise self.error(f"{column} is empty")
-        return self.table.parent / self.cells[column].replace("\\", "/")
+        if "\0" in self.cells[column]:
+            raise self.error(f"{column} holds a NUL character")
+        return self.table.parent / file_name(self.cells[column].replace("\\", "/"))
 
     def whole_number(self, column: str) -> int:
         text = self.cells[column]
@@ -57,6 +60,11 @@ class Row:
 
     def box(self) -> Box:
         return Box(*map(self.whole_number, Box._fields))
+
+
+def file_name(text: str) -> str:
+    """A name from a UTF-8 file, as this process spells it. They differ under a locale that is not UTF-8."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def read_table(path: PathLike, columns: Sequence[str]) -> list[Row]:
