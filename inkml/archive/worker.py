@@ -61,6 +61,8 @@ def start(options: Options, threads: int, scores: bool, scratch: Path) -> None:
     if scores:
         import torch
 
+        import inkml.scanner.predictor  # noqa: F401  (now, so that the time does not count against a page)
+
         torch.set_num_threads(threads)
 
 
