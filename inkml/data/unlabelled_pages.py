@@ -44,7 +44,8 @@ def words_on(page: Page) -> list[tuple[Box, Word]]:
     layout = find_words(detect_writing([page.rgb()], load_finder(AS_SCAN.finder, cpu), cpu)[0], None)
     if not len(spans := layout.words[layout.is_sure]):
         return []
-    measured = measure(words := layout.crop(spans))
+    words = [Word.of(word.pixels, allowed=word.pieces) for word in layout.crop(spans)]
+    measured = measure(words)
     times = int(halvings(measured.width.median()))
     least = max(capture.MIN_INK_PIXELS * 4**times, SCRAP * float(measured.ink.median()))
     found = zip(layout.boxes_of(spans), words, measured.ink.tolist(), strict=True)
