@@ -116,7 +116,7 @@ def test_file_names_stay_text_and_found_regions_can_be_passed_back(run, samples,
     for page in tmp_path.rglob("*.html"):
         tags = Tags(page.read_text()).seen
         assert "marquee" not in tags
-        assert tags.count("script") == (page.name == "index.html")
+        assert tags.count("script") == 1 + (page.name == "index.html")
         assert "<!--" not in page.read_text()
 
     assert [
@@ -150,42 +150,6 @@ def test_plot(samples):
         "Mean spectrum and standard deviation",
     ]
     assert figure._repr_png_().startswith(b"\x89PNG")
-
-
-@pytest.fixture
-def results(tmp_path):
-    lines = [
-        {
-            "path": str(tmp_path / f"{n}.png"),
-            "page": 1,
-            "verdict": "mixed_line",
-            "score": n / 100,
-            "score_between_lines": -1,
-        }
-        for n in range(1000)
-    ]
-    lines.append({"path": str(tmp_path / "grey.png"), "page": 1, "verdict": "unsuitable_image", "score": None})
-    (tmp_path / "results.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
-    return tmp_path / "results.jsonl"
-
-
-def test_calibrate_meets_the_budget_and_reports_recall(run, results, tmp_path):
-    before = results.read_text()
-    (tmp_path / "labels.csv").write_text("Path;Altered\n999.png;yes\n960.png;TRUE\n5.png;1\ngrey.png;1\n998.png;0\n")
-    summary = json.loads(
-        run("calibrate", tmp_path, "--alert-rate", "0.002", "--labels", tmp_path / "labels.csv", "--json")[1]
-    )
-    assert (summary["threshold"], summary["alerts"], summary["not_judged"]) == (9.97, 2, 1)
-    recall = {each["alert_rate"]: each["recall"] for each in summary["budgets"]}
-    assert (recall[0.002], recall[0.05]) == (0.25, 0.5)
-    verdicts = [record["verdict"] for record in records((tmp_path / "calibrated.jsonl").read_text())]
-    assert verdicts == ["not_differentiated"] * 998 + ["mixed_line"] * 2 + ["unsuitable_image"]
-    assert results.read_text() == before
-
-
-def test_calibrate_refuses_what_it_cannot_support(run, results):
-    assert run("calibrate", results, "--alert-rate", "2")[0] == 2
-    assert "needs 10000" in run("calibrate", results, "--alert-rate", "0.0001")[2]
 
 
 def test_a_threshold_applies_to_new_scans(samples):

@@ -28,11 +28,11 @@ OWN_BEGINNINGS = re.compile(
 def check_replaceable(*paths: Path) -> None:
     """Raise unless each path is free, an empty file, or an output of inkml. Call it before long work."""
     for path in paths:
-        if path.exists() and not (path.is_file() and _is_own(path)):
+        if path.exists() and not (path.is_file() and is_own(path)):
             raise SettingsError(f"{path}: exists, and inkml did not write it; move it, or choose another place")
 
 
-def _is_own(path: Path) -> bool:
+def is_own(path: Path) -> bool:
     with path.open("rb") as stream:
         head = stream.read(HEAD_BYTES)
     return not head or OWN_BEGINNINGS.match(head) is not None

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from inkml.archive.jobs import Job
 from inkml.archive.locations import holds, key_from, location_of, places_of, sha256_of, source_field
 from inkml.archive.store import Store
+from inkml.report.files import is_current
 
 TABLE = "CREATE TEMPORARY TABLE wanted (location BLOB PRIMARY KEY, key TEXT UNIQUE, job BLOB)"
 UNWANTED = "FROM documents WHERE key NOT IN (SELECT key FROM wanted)"
@@ -27,8 +28,8 @@ class Tally(NamedTuple):
 class Plan:
     """This run's documents, each once. They are kept in the database, since there may be millions."""
 
-    def __init__(self, store: Store, jobs: Iterable[Job]) -> None:
-        self.store, self.query = store, store.database.execute
+    def __init__(self, store: Store, jobs: Iterable[Job], needs_reports: bool = False) -> None:
+        self.store, self.query, self.needs_reports = store, store.database.execute, needs_reports
         self.query(TABLE)
         with store.database:
             self._follow_results_folder()
@@ -63,6 +64,8 @@ class Plan:
         if stored := self.query(known, (bytes(location),)).fetchone():
             key, size, stamps, request, sha256, verdicts = stored
             is_done = (size, request) == (job.size, job.request) and "error" not in verdicts
+            if is_done and self.needs_reports:
+                is_done = is_current(self.store.folder, list(map(json.loads, self.store.records_of(key).splitlines())))
             if is_done and stamps != job.stamps and (is_done := holds(location, sha256)):
                 self.query("UPDATE documents SET stamps = ? WHERE key = ?", (job.stamps, key))
         else:

@@ -1,25 +1,26 @@
-"""Reading and exporting a run's records."""
+"""Reading a run's records, and the notes that it leaves for the commands that follow."""
 
-import csv
 import json
-import os
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
+from inkml.archive.locations import Record, source_field
+from inkml.archive.outputs import replacing
 from inkml.io.documents import blaming
-from inkml.io.tables import BOX_COLUMNS, as_text
-from inkml.records import SCHEMA, InputError
-from inkml.settings import SettingsError
+from inkml.records import SCHEMA, InputError, ink_verdict_of
 
-COLUMNS = ("path", "page", "verdict", "score", "score_between_lines", "reason", "sha256")
+RESULTS = "results.jsonl"
+NOTES, NOTES_FORMAT = "inkml-run.json", 1
+SCAN_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pdf")  # of schema 1
 
 
 def results_file(path: Path) -> Path:
-    return path / "results.jsonl" if path.is_dir() else path
+    return path / RESULTS if path.is_dir() else path
 
 
 def read_records(path: Path) -> Iterator[dict]:
+    """Each with ``kind``, ``ink_verdict`` and ``flagged``, which schema 1 did not store."""
     with blaming(path), path.open(encoding="utf-8") as stream:
         for number, line in enumerate(stream, 1):
             if not line.strip():
@@ -32,56 +33,46 @@ def read_records(path: Path) -> Iterator[dict]:
                 raise InputError(f"line {number} is not an inkml record")
             if record.get("schema", SCHEMA) > SCHEMA:
                 raise InputError(f"record schema {record['schema']} needs a newer inkml")
-            yield record
+            yield record if "ink_verdict" in record else _completed(record)
 
 
-def export(results: Path, target: Path, regions: bool = False) -> None:
-    """One row a page as CSV or Parquet; or one row a region, as a CSV that ``--regions`` reads."""
-    kind = target.suffix.lower()
-    if kind not in ((".csv",) if regions else (".csv", ".parquet")):
-        raise SettingsError(f"{target}: expected a name that ends in .csv" + " or .parquet" * (not regions))
-    records, partial = read_records(results_file(results)), target.with_name(f"{target.name}.partial")
-    try:
-        if kind == ".parquet":
-            _write_parquet(records, partial)
-        else:
-            # The byte-order mark tells spreadsheets that the text is UTF-8.
-            with partial.open("w", newline="", encoding="utf-8-sig", errors="replace") as stream:
-                rows = _region_rows(records, target.parent) if regions else _page_rows(records)
-                csv.writer(stream).writerows(map(as_text, row) for row in rows)
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+def _completed(record: dict) -> dict:
+    verdict, score, kind = record["verdict"], record["score"], _settings(record).get("kind", "auto")
+    if kind == "auto":
+        kind = "scan" if record["path"].lower().endswith(SCAN_SUFFIXES) else "cube"
+    return record | {
+        "kind": None if verdict == "error" else record.get("kind", kind),
+        "ink_verdict": ink_verdict_of(verdict, score, record.get("score_between_lines")),
+        "flagged": None if score is None else verdict == "mixed_line",
+    }
 
 
-def _page_rows(records: Iterator[dict]) -> Iterator[tuple]:
-    yield COLUMNS
-    yield from (tuple(record.get(name) for name in COLUMNS) for record in records)
+def _settings(record: Record) -> dict[str, Any]:
+    return record.get("model", {}).get("settings", {})
 
 
-def _region_rows(records: Iterator[dict], folder: Path) -> Iterator[tuple]:
-    yield (*BOX_COLUMNS, "page", "line", "ink")
-    for record in records:
-        image = os.path.relpath(record["path"], folder)
-        image = image if as_text(image) == image else f"./{image}"
-        yield from ((image, *each["box"], record["page"], each["line"], each["ink"]) for each in record["regions"])
+def threshold_of(record: Record) -> float:
+    return _settings(record).get("threshold", 0.0)
 
 
-def _write_parquet(records: Iterator[dict], path: Path) -> None:
-    import pyarrow as pa
-    from pyarrow import parquet
+def with_threshold(model: Mapping[str, Any], threshold: float | None) -> dict[str, Any]:
+    return {**model, "settings": {**model.get("settings", {}), "threshold": threshold}}
 
-    text, number, whole = pa.string(), pa.float64(), pa.int32()
-    region = pa.struct({"box": pa.list_(whole), "line": whole, "ink": whole})
-    types = (text, whole, text, number, number, text, text)
-    schema = pa.schema(
-        {**dict(zip(COLUMNS, types, strict=True)), "regions": pa.list_(region), "model": text, "schema": whole}
-    )
-    with parquet.ParquetWriter(path, schema) as writer:
-        while rows := list(islice(records, 10_000)):
-            for row in rows:
-                row["model"] = json.dumps(row.get("model"))
-                row |= {
-                    name: row[name].encode(errors="replace").decode() for name in ("path", "reason") if row.get(name)
-                }
-            writer.write_table(pa.Table.from_pylist(rows, schema))
+
+def write_notes(folder: Path, model: str, directory: Path, passed_over: Mapping[str, int]) -> bool:
+    """``directory`` is where the run's relative paths start. Returns whether the notes are news."""
+    notes = {
+        "format": NOTES_FORMAT,
+        "model": model,
+        "directory": source_field(directory.resolve(), folder.resolve()),
+        "passed_over": dict(sorted(passed_over.items(), key=lambda each: (-each[1], each[0]))),
+    }
+    if is_news := notes != read_notes(folder):
+        with replacing(folder / NOTES, force=True) as partial:
+            partial.write_text(json.dumps(notes, indent=2) + "\n")
+    return is_news
+
+
+def read_notes(folder: Path) -> dict[str, Any]:
+    with blaming(path := folder / NOTES):
+        return json.loads(path.read_text()) if path.exists() else {}

@@ -1,18 +1,18 @@
 """``inkml scan``: many documents into one output folder, resuming where an earlier run stopped."""
 
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
 
 from tqdm import tqdm
 
 from inkml.archive.cluster import ClusterPool
 from inkml.archive.jobs import Job, Options
+from inkml.archive.lists import has_more_than_an_index, mark_lists, write_lists
 from inkml.archive.locations import key_from
-from inkml.archive.outputs import replacing
 from inkml.archive.planning import Plan
 from inkml.archive.pool import LocalPool
-from inkml.archive.results import read_records
+from inkml.archive.results import write_notes
 from inkml.archive.store import Store
 from inkml.io.documents import Document
 from inkml.io.tables import RegionTable, regions_for
@@ -28,7 +28,7 @@ def jobs_for(documents: Iterable[Document], regions: RegionTable | None, options
             ]
         except OSError:
             stats = []  # the worker reports why
-        request = key_from(boxes, document.problem, options.windows, options.reports is not None)
+        request = key_from(boxes, document.problem, options.windows)
         yield Job(document, boxes, sum(stat[1] for stat in stats), key_from(stats), request)
 
 
@@ -44,6 +44,9 @@ def scan_archive(
     store, count = plan.store, plan.count
     with closing(ClusterPool(options, ray, workers) if ray else LocalPool(options, workers, files=count)) as pool:
         store.claim(pool.identity)
+        if count:
+            store.set_index_current(False)
+            mark_lists(store.folder, "A scan has begun since this list was written. It writes a new one when it ends.")
         for line in plan.resumed() if emit_resumed else ():
             emit(line)
         # A log file gets a line now and then, in place of a live bar.
@@ -54,14 +57,10 @@ def scan_archive(
             for line in lines:
                 emit(line)
     store.refresh_copy()
-    if count and options.reports:
-        store.set_index_current(False)
 
 
-def refresh_index(store: Store) -> None:
-    from inkml.report.index import write_index
-
-    if not (store.index_is_current and store.index.exists()):
-        with replacing(store.index) as partial:
-            write_index(read_records(store.results), partial)
+def refresh_index(store: Store, options: Options, passed_over: Mapping[str, int]) -> None:
+    is_news = write_notes(store.folder, options.model, options.directory, passed_over)
+    if is_news or not (store.index_is_current and store.index.exists()) or has_more_than_an_index(store.folder):
+        write_lists(store.folder)
         store.set_index_current(True)

@@ -7,7 +7,6 @@ copy that grows as the run goes, and is written afresh whenever it may differ.
 import json
 import os
 import sqlite3
-from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
@@ -129,17 +128,6 @@ class Store:
             stream.writelines(records.encode() for (records,) in self.database.execute("SELECT records FROM documents"))
         with self.database:
             self.set_fact("copy size", self.results.stat().st_size)
-
-    @property
-    def passed_over(self) -> dict[str, int]:
-        """The files that the latest run met and did not read, by type."""
-        return self.fact("passed over", {})
-
-    def set_passed_over(self, counts: Mapping[str, int]) -> None:
-        if dict(counts) != self.passed_over:
-            with self.database:
-                self.set_fact("passed over", counts)
-                self.set_fact("index is current", False)
 
     @property
     def index_is_current(self) -> bool:

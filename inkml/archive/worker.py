@@ -211,23 +211,22 @@ def finish(options: Options, batch: Batch) -> Batch:
     finished = []
     for part, result in zip(batch.pages, batch.contents, strict=True):
         record = part.job.record(result)
-        section = None if options.reports is None else _draw_section(options.directory / options.reports, result)
+        section = None if options.reports is None else _draw_section(options, part, result, record)
         finished.append(Finished(json.dumps(record), section))
     return replace(batch, contents=finished)
 
 
-def _draw_section(folder: Path, result: PageResult) -> Any:
-    """A document's pages may be drawn in several processes, so this must pickle, and hold no full-size pixels."""
-    from inkml.report.document import Report
+def _draw_section(options: Options, part: Part, result: PageResult, record: dict[str, Any]) -> Any:
+    from inkml.report.document import draw_section
 
-    report = Report(folder, str(result.path))
-    report.add(result)
-    report.last = replace(result, picture=None, ink_map=None)
-    return report
+    assert options.reports is not None
+    # A result holds only three of a cube's bands.
+    cube = _read(part, options) if result.spectra is not None and len(result.spectra) > 1 else None
+    return draw_section(options.directory / options.reports, result, record, cube if isinstance(cube, Page) else None)
 
 
 def write_report(pages: Sequence[Finished]) -> None:
     """From all of a document's pages, in order."""
-    report = pages[0].section
-    report.sections = [section for page in pages for section in page.section.sections]
-    report.write()
+    from inkml.report import document
+
+    document.write_report([page.section for page in pages])

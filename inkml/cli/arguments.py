@@ -55,7 +55,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
     compare.add_argument("--spectra", type=Path, metavar="CSV", help="for cubes: export both mean spectra")
 
-    review.add_parsers(commands)
+    review.add_parsers(commands, _positive)
     for name, purpose in HYDRA_COMMANDS.items():
         commands.add_parser(name, help=f"{purpose}: [-m] KEY=VALUE...")
     demo = commands.add_parser("demo", help="scan simulated samples and write their reports")

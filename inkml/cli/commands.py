@@ -114,12 +114,12 @@ def scan(options: Namespace) -> int:
         jobs = jobs_for(documents, None, scoring)
 
     with TemporaryDirectory() as scratch, Store(out or Path(scratch), is_scratch=out is None) as store:
-        plan, show = Plan(store, jobs), partial(_show, as_json=options.json, every_page=out is None)
+        plan = Plan(store, jobs, needs_reports=options.report)
+        show = partial(_show, as_json=options.json, every_page=out is None)
         scan_archive(plan, scoring, show, options.workers, options.ray, emit_resumed=options.json)
         verdicts, cautions = plan.tally()
         if out:
-            store.set_passed_over(passed_over)
-            refresh_index(store)
+            refresh_index(store, scoring, passed_over)
     if out or passed_over or verdicts.total() > 1:
         print(summary(verdicts, cautions, passed_over), file=sys.stderr)
     if out:

@@ -23,8 +23,8 @@ from inkml.records import InputError
 
 PathLike = str | os.PathLike[str]
 STATE = "state.sqlite"  # marks an output folder
-OWN_FILES = re.compile(r"state\.sqlite.*|(\.inkml)?\.lock|results\.jsonl|index\.html|calibrat.*")
-OWN_REPORTS = re.compile(r"reports/([0-9a-f]{2})/[\w-]*-\1[0-9a-f]{10}\.[^/]+")
+OWN_FILES = re.compile(r"state\.sqlite.*|(\.inkml)?\.lock|results\.jsonl|index\.html|inkml-run\.json|calibrat.*")
+OWN_REPORTS = re.compile(r"reports/([0-9a-f]{2})/[\w-]*-\1[0-9a-f]{10,14}\.[^/]+")
 
 
 @dataclass(frozen=True)

@@ -1,103 +1,134 @@
-"""One self-contained HTML report a document, with an overlay and an ink mask for each page."""
+"""One HTML report a document, with a thumbnail, an overlay and an ink mask for each page."""
 
 import base64
-import json
+import io
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 from markupsafe import Markup
-from matplotlib.figure import Figure
+from PIL import Image
 
-from inkml.records import NO_EVIDENCE, PageResult
-from inkml.report import overlay, wording
-from inkml.report.colours import ink_colour
-from inkml.report.picture import as_png, charts_of, draw_charts
-from inkml.report.templating import TEMPLATES, report_stem, write_html
+from inkml.io.page import Page
+from inkml.records import Box, PageResult
+from inkml.report import charts, closeups
+from inkml.report.colours import ink_colour, rgb
+from inkml.report.enhancement import best_band, enhance
+from inkml.report.files import Record, fingerprint, report_stem, write_whole
+from inkml.report.flags import Budget, flag
+from inkml.report.overlay import encode, fit_within, overlay, zones_of
+from inkml.report.templating import render
 
-CROPS_PER_INK = 4
-PAGE_SIDE, THUMBNAIL_SIDE = 1800, 360
-
-
-def _data_url(content: bytes, kind: str) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _mixed_lines(result: PageResult) -> dict[int, list[int]]:
-    """The regions of each line that holds more than one ink."""
-    by_line: dict[int, list[int]] = {}
-    for at, region in enumerate(result.regions):
-        if region.ink is not None:
-            by_line.setdefault(region.line, []).append(at)
-    return {line: own for line, own in by_line.items() if len({result.regions[at].ink for at in own}) > 1}
+THUMBNAIL_SIDE = 480
+LARGEST_SIDE = 12_000  # browsers give up on much larger pictures
+LOSSLESS_PIXELS = 600_000  # a page; the rest of it is JPEG
+EMBEDDED_PIXELS = 150_000_000  # a report, about 50 MB; later pages' pictures lie beside it
 
 
-def _area(result: PageResult, region: int) -> int:
-    x0, y0, x1, y1 = result.regions[region].box
-    return (x1 - x0) * (y1 - y0)
+class Section(NamedTuple):
+    """One page's part of a report. It holds no pixels, so that it can wait for the other pages, in any process."""
+
+    folder: Path
+    record: Record
+    fingerprint: str
+    flag: Markup | None
+    html: Markup
 
 
-def _inks(result: PageResult) -> list[dict[str, object]]:
-    mixed = {at for own in _mixed_lines(result).values() for at in own}
-    inks = []
-    for ink in sorted({region.ink for region in result.regions if region.ink is not None}):
-        own = [at for at, region in enumerate(result.regions) if region.ink == ink]
-        shown = sorted(sorted(own, key=lambda at: (at not in mixed, -_area(result, at)))[:CROPS_PER_INK])
-        pictures = (overlay.fit_within(overlay.crop(result, at), 700) for at in shown)
-        crops = [
-            (at + 1, _data_url(overlay.encode(each, ".png"), "png")) for at, each in zip(shown, pictures, strict=True)
-        ]
-        inks.append({"number": ink, "colour": ink_colour(ink), "count": len(own), "crops": crops})
-    return inks
+def draw_section(folder: Path, result: PageResult, record: Record, cube: Page | None = None) -> Section:
+    """Also writes the page's pictures under ``folder``. ``cube`` is the page itself, if single bands can be shown."""
+    stem = folder / f"{report_stem(record)}.{result.page}"
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    short = long = evidence = None
+    if result.score is not None:
+        facts = (result.kind or "scan", result.score, result.model["settings"]["threshold"], Budget())
+        short, long = flag("short", *facts), flag("long", *facts)
+    if result.picture is not None:
+        _write_pictures(stem, result)
+        evidence = _evidence(stem, result, result.picture, cube)
+    html = render("page.html", result=result, evidence=evidence, flag=long, fields=record.get("fields"))
+    brief = {name: value for name, value in record.items() if name not in ("regions", "windows")}
+    return Section(folder, brief, fingerprint(record), short, Markup(html))
 
 
-def _where(result: PageResult) -> str:
-    regions = [at + 1 for own in _mixed_lines(result).values() for at in own if result.regions[at].ink]
-    listed = ", ".join(map(str, sorted(regions)[:20])) + " and more" * (len(regions) > 20)
-    found = regions and result.verdict == "mixed_line"
-    return f"Regions that differ from other writing on their line: {listed}." if found else ""
+def write_report(sections: Sequence[Section]) -> Path:
+    """From all of a document's pages, in order."""
+    folder, record = sections[0][:2]
+    path = folder / f"{report_stem(record)}.html"
+    write_whole(path, render("report.html", name=Path(record["path"]).name, pages=sections, record=record))
+    return path
 
 
-class Report:
-    """Collects a document's pages one at a time, so that their pixels need not be kept."""
+def _write_pictures(stem: Path, result: PageResult) -> None:
+    marked = overlay(result)
+    # Without its lowest bits, which are noise, the PNG is half the size.
+    files = {"overlay.png": marked | 7, "thumb.jpg": fit_within(marked, THUMBNAIL_SIDE)}
+    if result.ink_map is not None:
+        files["mask.png"] = (result.ink_map + 1).astype(np.uint8)
+    for name, picture in files.items():
+        Path(f"{stem}.{name}").write_bytes(encode(picture, Path(name).suffix, 75))
 
-    def __init__(self, folder: Path, path: str) -> None:
-        self.stem, self.name = folder / report_stem(path), Path(path).name
-        self.stem.parent.mkdir(parents=True, exist_ok=True)
-        self.sections: list[Markup] = []
 
-    def add(self, result: PageResult) -> None:
-        page = charts = None
-        if result.picture is not None:
-            marked = overlay.overlay(result)
-            shown = overlay.fit_within(marked, PAGE_SIDE)
-            page = _data_url(overlay.encode(shown, ".jpg"), "jpeg")
-            files = {"overlay.png": marked, "thumb.jpg": overlay.fit_within(shown, THUMBNAIL_SIDE)}
-            if result.ink_map is not None:
-                files["mask.png"] = (result.ink_map + 1).astype("uint8")
-            for name, picture in files.items():
-                Path(f"{self.stem}.{result.page}.{name}").write_bytes(overlay.encode(picture, Path(name).suffix))
-        if count := len(charts_of(result)):
-            draw_charts(figure := Figure(figsize=(5.2 * count, 4), layout="constrained"), result)
-            charts = _data_url(as_png(figure), "png")
-        section = TEMPLATES.get_template("page.html").render(
-            result=result,
-            headline=wording.HEADLINES[result.verdict],
-            meaning=wording.MEANINGS.get(result.verdict),
-            mixed=_where(result),
-            page=page,
-            inks=_inks(result),
-            charts=charts,
-            score=lambda value: "nothing to compare" if value == NO_EVIDENCE else f"{value:+.2f}",
-        )
-        self.sections.append(Markup(section))
-        self.last = result
+def _evidence(stem: Path, result: PageResult, picture: np.ndarray, cube: Page | None) -> dict[str, Any]:
+    height, width = picture.shape[:2]
 
-    def write(self) -> None:
-        write_html(
-            Path(f"{self.stem}.html"),
-            "report.html",
-            name=self.name,
-            sections=self.sections,
-            limits=wording.LIMITS,
-            result=self.last,
-            settings=json.dumps(self.last.model["settings"]),
-        )
+    def source(name: str, content: np.ndarray | bytes) -> str:
+        suffix = Path(name).suffix
+        content = content if isinstance(content, bytes) else encode(content, suffix)
+        if (result.page - 1) * height * width > EMBEDDED_PIXELS:
+            Path(f"{stem}.{name}").write_bytes(content)
+            return f"{stem.name}.{name}"
+        return f"data:image/{'png' if suffix == '.png' else 'jpeg'};base64,{base64.b64encode(content).decode()}"
+
+    differing = closeups.differing(result)
+    shown = differing or list(filter(None, [closeups.closest_call(result)]))
+    lossless = height * width <= LOSSLESS_PIXELS
+    suffix = ".png" if lossless else ".jpg"
+    exact = [] if lossless else _within_budget([crop.box for each in shown for crop in each.crops])
+    enhanced = band = second = painted = None
+    if result.ink_map is not None:
+        painted = source("inks.png", _painted(result.ink_map))
+        if result.bands is None:
+            enhanced = enhance(picture, closeups.groups_to_contrast(result, shown))
+            second = enhanced and source("enhanced.jpg", enhanced.picture)
+        elif cube is not None and (best := best_band(cube, result.ink_map, result.bands)):
+            band, second = best[0], source(f"band{suffix}", fit_within(best[1], LARGEST_SIDE))
+    has_pairs = result.pair_evidence is not None and len(charts.by_ink(result)) > 1
+    judged = [each.box for each in result.regions if each.ink is not None]
+    return {
+        "width": width,
+        "height": height,
+        "page": source(f"page{suffix}", fit_within(picture, LARGEST_SIDE)),
+        "lossless": lossless,
+        "reduced": max(height, width) > LARGEST_SIDE,
+        "exact": [(box, source(f"crop{at}.png", picture[box.slices])) for at, box in enumerate(exact)],
+        "painted": painted,
+        "second": second,
+        "enhanced": enhanced,
+        "band": band,
+        "writing": judged and Box.around(judged).grown(max(width, height) // 50, picture.shape),
+        "zones": [(zone.name, zone.on(picture.shape)) for zone in zones_of(result)],
+        "inks": [closeups.inks_in(result, at) for at in range(len(result.regions))],
+        "differs": bool(differing),
+        "closeups": shown,
+        "scores": charts.region_scores(result),
+        "pairs": has_pairs and (source("pairs.png", charts.pair_picture(result)), charts.pair_labels(result)),
+        "spectra": result.spectra is not None and charts.spectra(result, band),
+        "windows": result.windows and charts.windows(result),
+    }
+
+
+def _within_budget(boxes: list[Box]) -> list[Box]:
+    boxes = list(dict.fromkeys(boxes))
+    totals = np.cumsum([(box.x1 - box.x0) * (box.y1 - box.y0) for box in boxes])
+    return boxes[: int((totals <= LOSSLESS_PIXELS).sum())]
+
+
+def _painted(ink_map: np.ndarray) -> bytes:
+    """A PNG with each ink in its colour, and clear elsewhere."""
+    step = -(-max(ink_map.shape) // LARGEST_SIDE)
+    image = Image.fromarray((ink_map[::step, ::step] + 1).astype(np.uint8))
+    image.putpalette([level for ink in range(-1, int(ink_map.max()) + 1) for level in rgb(ink_colour(ink))])
+    image.save(stream := io.BytesIO(), "png", transparency=0, compress_level=3)
+    return stream.getvalue()

@@ -1,49 +1,91 @@
-"""A page with its inks marked."""
+"""A page with its inks, or a form's zones, drawn on it."""
+
+from collections.abc import Sequence
+from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+from PIL.PngImagePlugin import PngInfo
 
-from inkml.records import PageResult
-from inkml.report.colours import ink_colour
+from inkml.records import Box, PageResult, Zone
+from inkml.report.colours import ZONE, ink_colour, rgb
 
-SMALL_PAGE = 1200
+LONGEST_SIDE = 1400
+ZONES_MARK = "inkml zones"
+WHITE = (255, 255, 255)
 
 
-def _rgb(ink: int | None) -> tuple[int, ...]:
-    return tuple(bytes.fromhex(ink_colour(ink)[1:]))
+def zones_of(result: PageResult) -> list[Zone]:
+    return [Zone(*each) for each in result.model.get("fields", ())]
 
 
 def overlay(result: PageResult) -> np.ndarray:
-    """``[H, W, 3]``, with each region outlined and numbered. Small pages are enlarged."""
+    """``[H, W, 3]`` at a size for a screen, with each region outlined and numbered."""
     if result.picture is None:
         raise ValueError("this result holds no picture of its page")
-    picture = np.array(result.picture, order="C")
+    picture = result.picture
     if result.spectra is not None and result.ink_map is not None:  # in a cube, single pixels are judged
+        picture = picture.copy()
         for ink in range(len(result.spectra)):
-            picture[result.ink_map == ink] = _rgb(ink)
-    zoom = max(1, min(8, -(-SMALL_PAGE // max(picture.shape))))
-    picture = picture.repeat(zoom, 0).repeat(zoom, 1)
-    line = max(1, round(max(picture.shape) / 800))
+            picture[result.ink_map == ink] = rgb(ink_colour(ink))
+    canvas = _Canvas(picture)
+    canvas.draw_zones(zones_of(result))
+    for box in result.unexamined:
+        canvas.outline(box, "?", ink_colour(None))
     for number, region in enumerate(result.regions, 1):
-        x0, y0, x1, y1 = (zoom * value for value in region.box)
-        cv2.rectangle(picture, (x0, y0), (x1, y1), _rgb(region.ink), line)
-        corner = (x0, max(8 * line, y0 - 2 * line))
-        cv2.putText(
-            picture, str(number), corner, cv2.FONT_HERSHEY_SIMPLEX, 0.3 * line, _rgb(region.ink), 1, cv2.LINE_AA
-        )
-    return picture
+        canvas.outline(region.box, f"{number}{' ?' * (region.ink is None)}", ink_colour(region.ink))
+    return np.asarray(canvas.image)
 
 
-def crop(result: PageResult, region: int) -> np.ndarray:
-    assert result.picture is not None
-    return result.picture[result.regions[region].box.slices]
+def write_zone_picture(path: Path, picture: np.ndarray, zones: Sequence[Zone]) -> None:
+    """The page under a grid of tenths, from which zones can be read off."""
+    canvas = _Canvas(picture)
+    width, height = canvas.image.size
+    for tenth in range(1, 10):
+        x, y = width * tenth / 10, height * tenth / 10
+        for line, place, anchor in (((x, 0, x, height), (x, 2), "ma"), ((0, y, width, y), (2, y), "lm")):
+            canvas.draw.line(line, (0, 0, 0, 90))
+            canvas.draw.text(place, f"0.{tenth}", "black", canvas.font, anchor, stroke_width=2, stroke_fill=WHITE)
+    canvas.draw_zones(zones, tint=40)
+    (notes := PngInfo()).add_text("Software", ZONES_MARK)
+    canvas.image.save(path, "png", pnginfo=notes, compress_level=1)
+
+
+def is_zone_picture(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return ZONES_MARK.encode() in stream.read(100)
+
+
+class _Canvas:
+    def __init__(self, picture: np.ndarray) -> None:
+        self.shape, zoom = picture.shape, min(8, LONGEST_SIDE // max(picture.shape))
+        sized = picture.repeat(zoom, 0).repeat(zoom, 1) if zoom else fit_within(picture, LONGEST_SIDE)
+        self.image, self.scale = Image.fromarray(sized), max(sized.shape) / max(picture.shape)
+        self.draw, self.font = ImageDraw.Draw(self.image, "RGBA"), ImageFont.load_default(15)
+
+    def outline(self, box: Box, label: str, colour: str, tint: int = 0) -> None:
+        x0, y0, x1, y1 = (round(self.scale * value) for value in box)
+        self.draw.rectangle((x0, y0, x1, y1), (*rgb(colour), tint) if tint else None, colour, 2)
+        corner = (x0 + 2, max(y0 - 17, 0))
+        self.draw.rectangle((x0, corner[1], x0 + 4 + self.font.getlength(label), corner[1] + 17), colour)
+        self.draw.text(corner, label, WHITE, self.font)
+
+    def draw_zones(self, zones: Sequence[Zone], tint: int = 0) -> None:
+        for zone in zones:
+            self.outline(zone.on(self.shape), " ".join(zone.name.split()), ZONE, tint)
 
 
 def fit_within(picture: np.ndarray, side: int) -> np.ndarray:
+    while max(picture.shape[:2]) >= 2 * side and min(picture.shape[:2]) > 1:  # halving is many times faster
+        picture = cv2.resize(picture, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_LINEAR)
     factor = side / max(picture.shape[:2])
     size = [max(1, round(length * factor)) for length in picture.shape[1::-1]]
-    return picture if factor >= 1 else cv2.resize(picture, size, interpolation=cv2.INTER_AREA)
+    return picture if factor >= 1 else cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR)
 
 
-def encode(picture: np.ndarray, suffix: str) -> bytes:
-    return cv2.imencode(suffix, picture[..., ::-1] if picture.ndim == 3 else picture)[1].tobytes()
+def encode(picture: np.ndarray, suffix: str, quality: int = 85) -> bytes:
+    """JPEGs keep their colour at full resolution, since strokes are thin."""
+    jpeg = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+    stored = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR) if picture.ndim == 3 else picture
+    return cv2.imencode(suffix, stored, jpeg if suffix == ".jpg" else [])[1].tobytes()

@@ -1,4 +1,4 @@
-"""Charts of one page's evidence, for the report and for notebooks."""
+"""Charts of one page's evidence, for notebooks."""
 
 import io
 from collections.abc import Callable
@@ -8,20 +8,17 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from inkml.records import PageResult
+from inkml.report.charts import SHOWN_EVIDENCE, busiest_line, by_ink, pair_matrix
 from inkml.report.colours import ink_colour
 from inkml.report.overlay import overlay
-from inkml.report.wording import HEADLINES
+from inkml.report.wording import headline
 
 Chart = Callable[[Any, PageResult], None]
-SHOWN_LOG10_LR = 2
 
 
 def draw_pair_evidence(axes: Any, result: PageResult) -> None:
-    assert result.pair_evidence is not None
-    order = [at for _, at in sorted((r.ink, at) for at, r in enumerate(result.regions) if r.ink is not None)]
-    matrix = result.pair_evidence[np.ix_(order, order)]
-    np.fill_diagonal(matrix, np.nan)
-    shown = axes.imshow(matrix, cmap="PuOr_r", vmin=-SHOWN_LOG10_LR, vmax=SHOWN_LOG10_LR, interpolation="nearest")
+    order, matrix = by_ink(result), pair_matrix(result)
+    shown = axes.imshow(matrix, cmap="PuOr_r", vmin=-SHOWN_EVIDENCE, vmax=SHOWN_EVIDENCE, interpolation="nearest")
     ticks = range(0, len(order), 1 + len(order) // 25)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_ticks(ticks, [order[at] + 1 for at in ticks], fontsize=8)
@@ -37,20 +34,13 @@ def draw_spectra(axes: Any, result: PageResult) -> None:
         axes.plot(result.bands, mean, color=ink_colour(ink), label=f"ink {ink}")
         axes.fill_between(result.bands, mean - spread, mean + spread, color=ink_colour(ink), alpha=0.2, linewidth=0)
     in_nm = result.bands.dtype.kind == "f"
-    if len(result.spectra) > 1:
-        means, spreads = result.spectra.transpose(1, 0, 2)
-        best = result.bands[(means.var(0) / (spreads**2).mean(0).clip(1e-12)).argmax()]
-        axes.axvline(best, color="grey", linestyle=":", label=f"separates best: {best:g}{' nm' * in_nm}")
     axes.set(title="Mean spectrum and standard deviation", xlabel="wavelength, nm" if in_nm else "band")
     axes.set_ylabel("reflectance at unit length")
     axes.legend(fontsize=8)
 
 
 def draw_windows(axes: Any, result: PageResult) -> None:
-    """The line with the most two-ink windows."""
-    assert result.windows
-    line = np.bincount([w.line for w in result.windows], [w.inks > 1 for w in result.windows]).argmax()
-    windows = [window for window in result.windows if window.line == line]
+    windows = busiest_line(result)
     left = [window.box.x0 for window in windows]
     for number, name in enumerate(windows[0].scores):
         values = np.array([window.scores[name] for window in windows])
@@ -62,7 +52,9 @@ def draw_windows(axes: Any, result: PageResult) -> None:
         )
     axes.fill_between(left, [window.inks > 1 for window in windows], color="0.88", step="mid", label="two or more inks")
     axes.set(
-        title=f"Windows along line {line}", xlabel="first column of the window", ylabel="share of the largest value"
+        title=f"Windows along line {windows[0].line}",
+        xlabel="first column of the window",
+        ylabel="share of the largest value",
     )
     axes.legend(fontsize=8)
 
@@ -86,19 +78,16 @@ def plot(result: PageResult) -> Figure:
     top, *rest = figure.subfigures(len(heights), squeeze=False, height_ratios=heights)[:, 0]
     axes = top.subplots()
     axes.imshow(page)
-    axes.set_title(HEADLINES[result.verdict])
+    axes.set_title(headline(result.ink_verdict, [vars(each) for each in result.fields or ()]), parse_math=False)
     axes.set_axis_off()
     for canvas in rest:
         draw_charts(canvas, result)
     return figure
 
 
-def as_png(figure: Figure) -> bytes:
-    figure.savefig(stream := io.BytesIO(), format="png", dpi=100)
-    return stream.getvalue()
-
-
 class _NotebookFigure(Figure):
     """Shows itself without pyplot, which would keep every figure alive."""
 
-    _repr_png_ = as_png
+    def _repr_png_(self) -> bytes:
+        self.savefig(stream := io.BytesIO(), format="png", dpi=100)
+        return stream.getvalue()

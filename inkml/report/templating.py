@@ -1,21 +1,25 @@
 """HTML templates. Everything put into them is escaped."""
 
-import hashlib
-import os
-import re
-from pathlib import Path, PurePosixPath
+from datetime import datetime
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
-TEMPLATES = Environment(loader=PackageLoader("inkml.report"), autoescape=True, trim_blocks=True)
+from inkml import __version__
+from inkml.report import wording
+from inkml.report.colours import ink_colour
+
+TEMPLATES = Environment(
+    loader=PackageLoader("inkml.report"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+    undefined=StrictUndefined,
+)
+TEMPLATES.globals |= {"wording": wording, "ink_colour": ink_colour, "version": __version__}
+TEMPLATES.filters["numbered"] = lambda region: region + 1
+TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
-def report_stem(path: str) -> PurePosixPath:
-    """Where a document's report lies in the output folder, without its suffix. Safe as a file name and in a URL."""
-    code = hashlib.sha256(os.fsencode(path)).hexdigest()[:12]
-    return PurePosixPath("reports", code[:2], f"{re.sub(r'[^A-Za-z0-9_]+', '-', Path(path).stem)[:60]}-{code}")
-
-
-def write_html(path: Path, template: str, **values: object) -> None:
-    # File names need not be valid text.
-    path.write_text(TEMPLATES.get_template(template).render(values), encoding="utf-8", errors="replace")
+def render(template: str, **values: object) -> str:
+    return TEMPLATES.get_template(template).render(values, now=datetime.now().astimezone())
