@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,9 +22,11 @@ from inkml.models.writing_finder import finder_path, load_finder
 from inkml.records import Box, CannotJudge, InputError
 from inkml.scans import capture
 from inkml.writing.detection import detect_writing
+from inkml.writing.layout import SIZE, Layout
 from inkml.writing.words import find_words
 
 MOST_WORDS = 48  # of one page; more of them say little more about its pen
+WORD_LENGTH = 100  # of pen line, in stroke widths
 SCRAP = 0.2  # of the usual word's ink
 MOST_NAMED = 10  # of the skipped pages
 
@@ -42,7 +45,7 @@ def words_on(page: Page) -> list[tuple[Box, Word]]:
     """The sure words and their boxes, halved as a scan would. Scraps such as dashes are paler than their ink."""
     cpu = torch.device("cpu")
     layout = find_words(detect_writing([page.rgb()], load_finder(AS_SCAN.finder, cpu), cpu)[0], None)
-    if not len(spans := layout.words[layout.is_sure]):
+    if not len(spans := _word_sized(layout)):
         return []
     words = [Word.of(word.pixels, allowed=word.pieces) for word in layout.crop(spans)]
     measured = measure(words)
@@ -50,6 +53,17 @@ def words_on(page: Page) -> list[tuple[Box, Word]]:
     least = max(capture.MIN_INK_PIXELS * 4**times, SCRAP * float(measured.ink.median()))
     found = zip(layout.boxes_of(spans), words, measured.ink.tolist(), strict=True)
     return [(box, word.halved(times)) for box, word, ink in found if ink >= least]
+
+
+def _word_sized(layout: Layout) -> np.ndarray:
+    """The sure words as spans. Closely written ones come joined, up to a whole line, and are cut between pieces."""
+    lengths = layout.moments[:, SIZE] * (layout.detection.shrink / max(layout.stroke_width, 1)) ** 2
+    spans: list[tuple[int, int]] = []
+    for first, stop in layout.words[layout.is_sure].tolist():
+        own = lengths[first:stop]
+        part = ((own.cumsum() - own / 2) / own.sum() * max(1, round(own.sum() / WORD_LENGTH))).astype(int)
+        spans += pairwise([first, *(first + 1 + np.flatnonzero(np.diff(part))), stop])
+    return np.array(spans, int).reshape(-1, 2)
 
 
 def load_pages(folders: Sequence[Path]) -> WordSet:
@@ -99,7 +113,7 @@ def _find_in(folder: Path, inputs: Sequence[Path], seen: set[str]) -> list[_Foun
             continue
         seen.add(content)
         tasks += [(document, number) for number in range(1, count + 1)]
-        keys += [("page", content, number, finder) for number in range(1, count + 1)]
+        keys += [("words of a page", content, number, finder) for number in range(1, count + 1)]
     pages = []
     for (document, number), file in zip(tasks, cached_files(keys, _search, tasks.__getitem__, "finding"), strict=True):
         with opened(file) as stored:
