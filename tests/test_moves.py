@@ -82,6 +82,15 @@ def test_a_file_that_changed_in_a_copy_is_the_same_document(project):
     assert sources("second/out").keys() == project.keys()
 
 
+def test_two_copies_in_one_run_stay_two_when_its_results_move(project):
+    copy("project/in", "second/in")
+    assert len(scan("second/in", "project/out")) == 3
+    before = sources("project/out")
+    shutil.move("project/out", "second/out")
+    assert scan("project/in", "second/out") == []
+    assert sources("second/out") == before
+
+
 def test_any_spelling_names_the_same_document(project, tmp_path, monkeypatch):
     Path("link").symlink_to("project/in")
     monkeypatch.chdir("project/in")

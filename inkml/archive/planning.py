@@ -92,6 +92,7 @@ class Plan:
             beside, before = (both := places_of(first, anchor))[0], both[-1]
             # With both there and no sign of a copy, the file beside the results is only a namesake.
             came_along = os.path.lexists(beside) and (is_copy or not os.path.lexists(before))
+            came_along &= not self.query("SELECT 1 FROM documents WHERE location = ?", (bytes(beside),)).fetchone()
             self._move(first["document"], beside if came_along else before)
         self.store.set_fact("folder", str(anchor))
 
