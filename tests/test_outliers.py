@@ -162,6 +162,51 @@ def test_reverse_neighbours():
             assert listed.tolist() == [q for q, row in enumerate(near) if p in row]
 
 
+def score(name, x, mask=None):
+    return ops.p2p_distance(x, mask=mask) if name == "p2p" else getattr(ops, name)(x, 4, mask)
+
+
+with_p2p = pytest.mark.parametrize("name", [*SCORES, "p2p"])
+
+
+@with_p2p
+def test_gradients_match_finite_differences(name):
+    x, mask = cloud(0, 3, 12, 2).requires_grad_(), torch.arange(12) < torch.tensor([[12], [9], [3]])
+    torch.testing.assert_close(score(name, x, mask), score(name, x.detach(), mask))
+    assert torch.autograd.gradcheck(lambda x: score(name, x, mask), x)
+
+
+@with_p2p
+def test_gradients_are_finite_at_piles_and_zero_at_padding(name, each_device, dtype):
+    x, mask = (2 * cloud(1, 5, 30, 2)).round(), torch.arange(30) < torch.tensor([[30], [20], [30], [1], [0]])
+    x[0, :10], x[2] = 0, 1
+    x = x.where(mask[..., None], torch.nan).to(each_device, dtype).requires_grad_()
+    scores = score(name, x, mask.to(each_device))
+    gradient = torch.autograd.grad(scores.square().sum(), x)[0].cpu()
+    torch.testing.assert_close(scores, score(name, x.detach(), mask.to(each_device)))
+    assert gradient.isfinite().all()
+    assert gradient[:2].any()
+    assert not gradient[~mask].any()
+
+
+@with_p2p
+def test_numpy_arrays_and_deterministic_algorithms(name, device):
+    x, mask = cloud(0, 2, 600, 3), np.arange(600) < np.array([[600], [400]])
+    expected = score(name, x, torch.from_numpy(mask))
+    awkward = x.numpy().astype(">f8")[..., ::-1]
+    awkward.flags.writeable = False
+    torch.testing.assert_close(score(name, awkward, mask), expected)
+    torch.use_deterministic_algorithms(True)
+    try:
+        found = score(name, x.to(device).requires_grad_(), mask)
+        found.sum().backward()
+        windows = ops.window_scores(x[0].to(device), np.arange(3), np.arange(3) + 590, [name], 4)[name]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    torch.testing.assert_close(found.cpu(), expected)
+    torch.testing.assert_close(windows[0].cpu(), score(name, x[0, :590]).max())
+
+
 @each_score
 def test_modules(name):
     x = cloud(0, 40, 3)

@@ -3,7 +3,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from inkml import ops
 from inkml.data.simulated import simulated_note
@@ -20,10 +19,12 @@ def one_by_one(points, starts, stops, k, reduce):
     return results
 
 
-def assert_same(points, starts, stops, k=20, reduce="max", rtol=1e-5):
-    shared = ops.window_scores(points, starts, stops, k=k, reduce=reduce)
-    for name, expected in one_by_one(points, starts, stops, k, reduce).items():
-        np.testing.assert_allclose(shared[name].cpu(), expected, rtol=rtol, atol=1e-7, err_msg=name)
+def assert_same(points, starts, stops, k=20, reduce="max", rtol=1e-5, backends=("auto",)):
+    alone = one_by_one(points.cpu(), starts, stops, k, reduce)
+    for backend in backends:
+        shared = ops.window_scores(points, starts, stops, k=k, reduce=reduce, backend=backend)
+        for name, expected in alone.items():
+            np.testing.assert_allclose(shared[name].cpu(), expected, rtol, 1e-7, err_msg=f"{name} by {backend}")
 
 
 @given(
@@ -40,8 +41,8 @@ def test_shared_work_gives_each_window_its_own_scores(seed, width, stride, k, le
     stops = starts + rng.integers(width // 2, width + 1, 14)
     points = rng.integers(0, levels, (stops.max(), 3)) / 7
     points[len(points) // 2 :] += levels  # a second ink makes candidate lists run short
-    order = rng.permutation(14)
-    assert_same(torch.from_numpy(points), starts[order], stops[order], k, reduce)
+    order, stops = rng.permutation(14), np.maximum.accumulate(stops) if seed % 2 else stops
+    assert_same(torch.from_numpy(points), starts[order], stops[order], k, reduce, backends=("auto", "numba", "torch"))
 
 
 @pytest.mark.parametrize("reduce", ["max", "ends"])
@@ -50,7 +51,14 @@ def test_real_cube_across_the_splice(uwa, reduce, device, dtype):
     columns, rows = np.nonzero(truth.T)
     points = torch.nn.functional.normalize(torch.from_numpy(cube[rows, columns]).to(device, dtype), dim=1)
     left = np.arange(200, 235)
-    assert_same(points, columns.searchsorted(left), columns.searchsorted(left + 100), reduce=reduce, rtol=1e-4)
+    assert_same(
+        points,
+        columns.searchsorted(left),
+        columns.searchsorted(left + 100),
+        reduce=reduce,
+        rtol=1e-4,
+        backends=("auto", "torch"),
+    )
 
 
 def test_reduced_precision_changes_nothing(device):
@@ -72,25 +80,28 @@ def test_a_window_past_the_end_is_refused():
         ops.window_scores(torch.rand(5, 2), [0], [6])
 
 
-class Waits(TorchDispatchMode):
-    """Counts the operations for which a GPU's host would have to wait."""
-
-    count = 0
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        self.count += any(name in str(function) for name in ("local_scalar", "nonzero", "unique", ".item"))
-        return function(*args, **(kwargs or {}))
-
-
-def test_the_path_for_gpus_gives_the_same_scores_and_hardly_waits(monkeypatch):
+def test_the_path_for_gpus_gives_the_same_scores_and_waits_only_for_clusters(standin, count_work):
     points = torch.from_numpy(np.random.default_rng(0).integers(0, 9, (500, 4)) / 7)
-    starts = torch.arange(0, 400, 2)
-    expected = ops.window_scores(points, starts, starts + 60 + starts % 30)
-    monkeypatch.setattr("inkml.ops.devices.SYNCHRONOUS", set())
-    with Waits() as waits:
-        found = ops.window_scores(points, starts, starts + 60 + starts % 30, backend="torch")
-    torch.testing.assert_close(found, expected)
-    assert 0 < waits.count < 15
+    there, starts = points.to(standin), np.arange(0, 400, 2)
+    stops, names = starts + 60 + starts // 10, ("lof", "cof", "inflo", "p2p", "schwarz")
+    expected = ops.window_scores(points, starts, stops, names)
+    everything = count_work(lambda: ops.window_scores(there, starts, stops, names))
+    torch.testing.assert_close(everything.result, expected, check_device=False)
+    assert everything.waits <= 6, everything.waited_at
+
+    few, all_of_them = (
+        count_work(lambda n=n: ops.window_scores(there, starts[:n], stops[:n], names[:3])) for n in (9, 200)
+    )
+    assert few.waits == all_of_them.waits == 1  # the check for NaN, before any work
+    assert all_of_them.operations <= few.operations + 5 < 500
+
+
+def test_clusters_that_lie_over_a_thousand_ranks_apart():
+    points = torch.from_numpy(
+        np.random.default_rng(0).normal(size=(1200, 2)) + 50.0 * (np.arange(1200) > 1100)[:, None]
+    )
+    found = ops.window_scores(points, [0, 30], [1150, 1200], ["p2p"], backend="torch")["p2p"]
+    assert found.tolist() == pytest.approx([ops.p2p_distance(each).item() for each in (points[:1150], points[30:])])
 
 
 @pytest.mark.parametrize("stride", [1, 150])

@@ -148,4 +148,6 @@ def _noisy_bands(sample: Tensor, scale: Tensor) -> Tensor:
     near = torch.stack([(own - each).square().mean(0) for each in beside]).amax(0)
     far = (own - own.roll(FAR, 0)).square().mean(0)
     noise = (near / 2).sqrt().where(near > WHITE * far, 0)
-    return suspects.masked_scatter(suspects, noise > max(NOISE, UNUSUAL * _lower_quartile(precision.diag().rsqrt())))
+    return suspects.masked_scatter(
+        suspects, noise > (UNUSUAL * _lower_quartile(precision.diag().rsqrt())).clamp(min=NOISE)
+    )

@@ -1,4 +1,7 @@
-"""Batched tensor mathematics on padded point sets: ``x`` is ``[*, N, D]``, with an optional ``[*, N]`` mask."""
+"""Batched tensor mathematics on padded point sets: ``x`` is ``[*, N, D]``, with an optional ``[*, N]`` mask.
+
+Both may be NumPy arrays. Results are tensors.
+"""
 
 from inkml.ops.clustering import Clusters, kmeans
 from inkml.ops.criteria import p2p_distance, schwarz

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from inkml.ops.devices import is_synchronous, upload
-from inkml.ops.pointsets import PointSets
+from inkml.ops.pointsets import Array, PointSets
 
 MAX_ITERATIONS = 300
 TOLERANCE = 1e-4
@@ -42,21 +43,25 @@ def cluster_subsets(
     restarts, k = draws.shape
     batch, count, _ = subsets.shape
     weights = subsets.to(points.dtype)[:, :, None].expand(-1, -1, restarts, -1).flatten(1, 2)
-    lifted = torch.cat([points, torch.ones_like(points[..., :1])], -1).mT  # one product gives sums and counts
+    # With a last coordinate of 1, one product gives sums and counts. Widths of 4 n are multiplied fastest.
+    dimensions = points.shape[-1]
+    padding = points.new_zeros(()).expand(batch, points.shape[1], -(dimensions + 1) % 4)
+    lifted = torch.cat([points, padding, torch.ones_like(points[..., :1])], -1).mT
     norms = torch.linalg.vector_norm(points, dim=-1).square_()
     totals = weights @ lifted.mT
     size = totals[..., -1].clamp(min=1)
     energy = (weights @ norms[..., None])[..., 0]
-    variance = (energy / size - totals[..., :-1].square().sum(-1) / size**2) / points.shape[-1]
+    variance = (energy / size - totals[..., :-1].square().sum(-1) / size**2) / dimensions
 
     centres = _plus_plus(points, norms, weights, upload(draws, points.device).repeat(count, 1))
+    centres = functional.pad(centres, (0, padding.shape[-1]))
     centres = _lloyd(lifted, weights, totals, centres, variance * tolerance, max_iterations)
     members = _assign(lifted, weights, centres, _margins(k, points.device))
     labels = weights - 1
     for label, member in enumerate(members.unbind(2), 1):
         labels.add_(member, alpha=label)
     if restarts == 1 and not with_inertia:
-        return Clusters(labels.long(), centres, torch.full_like(energy, torch.nan))
+        return Clusters(labels.long(), centres[..., :dimensions], torch.full_like(energy, torch.nan))
 
     sums = _cluster_sums(lifted, members, totals)
     inertia = energy + (sums[..., -1] * centres.square().sum(-1) - 2 * (sums[..., :-1] * centres).sum(-1)).sum(-1)
@@ -65,12 +70,19 @@ def cluster_subsets(
     near_best = by_restart <= by_restart.amin(-1, keepdim=True) * (1 + 1e-9)
     best = near_best.byte().argmax(-1) + restarts * torch.arange(count, device=points.device)
     sets = torch.arange(batch, device=points.device)[:, None]
-    return Clusters(labels[sets, best].long(), centres[sets, best], inertia[sets, best])
+    return Clusters(labels[sets, best].long(), centres[sets, best, :, :dimensions], inertia[sets, best])
 
 
 def squared_to_centres(centre: Tensor, points: Tensor, norms: Tensor) -> Tensor:
     """``[B, M, D]`` centres to ``[B, M, N]`` squared distances."""
     return torch.baddbmm(norms[:, None] + centre.square().sum(-1, keepdim=True), centre, points.mT, alpha=-2).relu_()
+
+
+def _running_sum(odds: Tensor) -> Tensor:
+    """Up to a factor for each row. CUDA sums floats in no fixed order, so there they are whole numbers."""
+    if odds.is_cpu:
+        return odds.cumsum(-1)
+    return (odds / odds.amax(-1, keepdim=True).clamp(min=1e-300)).mul_(2**28).long().cumsum(-1).double()
 
 
 def _plus_plus(points: Tensor, norms: Tensor, weights: Tensor, draws: Tensor) -> Tensor:
@@ -80,7 +92,7 @@ def _plus_plus(points: Tensor, norms: Tensor, weights: Tensor, draws: Tensor) ->
         if centres:
             to_last = squared_to_centres(centres[-1], points, norms).mul_(weights)
             odds = to_last if len(centres) == 1 else torch.minimum(odds, to_last)
-        running = odds.cumsum(-1)
+        running = _running_sum(odds)
         chosen = torch.searchsorted(running, draw[:, None] * running[..., -1:], right=True)
         centre = points.take_along_dim(chosen.clamp(max=points.shape[1] - 1), 1)
         centres.append(centre.where(running[..., -1:] > 0, centres[0] if centres else 0))
@@ -122,12 +134,15 @@ def _lloyd(lifted: Tensor, weights: Tensor, totals: Tensor, centres: Tensor, lim
         sums = _cluster_sums(lifted, _assign(lifted, weights, centres, margins), totals)
         sums, sizes = sums.split([centres.shape[3], 1], 3)
         moved = sums / sizes
-        if not eager or not sizes.all():
+        looks, steps = eager or iteration % LOOK_EVERY == 0 or iteration == iterations, moving
+        if not looks:  # a subset with an empty cluster stands still until the next look
+            steps = moving & sizes.all(2, keepdim=True)
+        elif not eager or not sizes.all():
             moved = _refill_empty(moved, centres, lifted[:, :-1].mT, weights)
         shift = torch.linalg.vector_norm(moved - centres, dim=(2, 3), keepdim=True)
-        centres = moved.where(moving, centres)
-        moving &= shift > limit
-        if not eager and iteration % LOOK_EVERY:
+        centres = moved.where(steps, centres)
+        moving &= shift > limit if looks else (shift > limit) | ~steps
+        if not looks:
             continue
         axis = int(sets.numel() == 1)
         unfinished = moving.any(1 - axis).nonzero()[:, 0]
@@ -169,9 +184,9 @@ def cluster_sets(
 
 
 def kmeans(
-    x: Tensor,
+    x: Array,
     k: int = 2,
-    mask: Tensor | None = None,
+    mask: Array | None = None,
     restarts: int = 4,
     generator: torch.Generator | None = None,
     max_iterations: int = MAX_ITERATIONS,

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from inkml.ops.clustering import Clusters, cluster_sets, cluster_subsets, draw_starts, squared_to_centres
 from inkml.ops.distances import FAR, block_slices, left_factor, right_factor
-from inkml.ops.pointsets import PointSets
+from inkml.ops.pointsets import Array, PointSets, as_tensor
 
 
 def mean_distance_to_centre(points: Tensor, clusters: Clusters) -> Tensor:
@@ -22,9 +22,9 @@ def schwarz_penalty(count: Tensor, dimensions: int) -> Tensor:
 
 
 def schwarz(
-    x: Tensor,
+    x: Array,
     weight: float,
-    mask: Tensor | None = None,
+    mask: Array | None = None,
     max_k: int = 2,
     restarts: int = 1,
     generator: torch.Generator | None = None,
@@ -56,15 +56,16 @@ def mean_gap(squared_to_other: Tensor, present: Tensor) -> Tensor:
 
 
 def p2p_distance(
-    x: Tensor,
-    labels: Tensor | None = None,
-    mask: Tensor | None = None,
+    x: Array,
+    labels: Array | None = None,
+    mask: Array | None = None,
     restarts: int = 1,
     generator: torch.Generator | None = None,
 ) -> Tensor:
     """Luo eq. 2, ``[*, N, D] -> [*]``: the mean distance from a point to the nearest point of the other cluster.
 
     ``labels`` ``[*, N]`` default to those of 2-means. Eq. 3 reads "two inks" where the result exceeds a threshold.
+    It carries gradients to points that require them, with the clusters and the nearest points held fixed.
 
     >>> p2p_distance(torch.tensor([[0.0], [1.0], [8.0], [9.0]]))
     tensor(7.5000)
@@ -72,7 +73,7 @@ def p2p_distance(
     if labels is None:
         draws = draw_starts(restarts, 2, generator)
         return PointSets.in_chunks(x, mask, lambda sets: [p2p_of_sets(sets, cluster_sets(sets, draws).labels)])[0]
-    sets = PointSets.of(x, mask)
+    sets, labels = PointSets.of(x, mask), as_tensor(labels)
     if labels.shape != x.shape[:-1] or labels.dtype == torch.bool or labels.is_floating_point():
         raise ValueError(f"expected integer labels {list(x.shape[:-1])}, got {labels.dtype} {list(labels.shape)}")
     return sets.restore(p2p_of_sets(sets, labels.to(sets.mask.device).reshape(sets.mask.shape), None))
@@ -81,7 +82,11 @@ def p2p_distance(
 def p2p_of_sets(sets: PointSets, labels: Tensor, clusters: int | None = 2) -> Tensor:
     """``[B]`` for ``[B, N]`` labels below ``clusters``, or any labels. Only distances between clusters are computed."""
     if not sets.mask.numel():
-        return sets.points.new_zeros(len(sets.mask))
+        return (sets.points if sets.attached is None else sets.attached).sum((1, 2))
+    if sets.attached is not None:
+        partners, found = _nearest_in_another_cluster(sets, labels)
+        gaps = sets.distances_between(partners[:, None])[:, 0]
+        return gaps.where(found, 0).sum(1) / sets.mask.sum(1).clamp(min=1)
     to_other = torch.full_like(sets.points[..., 0], FAR)
     for label in labels[sets.mask].unique()[:-1] if clusters is None else range(clusters - 1):
         sides = [_gathered(sets.points, sets.mask & each) for each in (labels == label, labels > label)]
@@ -94,6 +99,16 @@ def p2p_of_sets(sets: PointSets, labels: Tensor, clusters: int | None = 2) -> Te
             torch.minimum(of_columns[some], block.amin(1), out=of_columns[some])
         to_other.scatter_reduce_(1, rows, of_rows, "amin").scatter_reduce_(1, columns, of_columns, "amin")
     return mean_gap(to_other.clamp_(min=0), sets.mask)
+
+
+def _nearest_in_another_cluster(sets: PointSets, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """``[B, N]`` indices, and which points have such a partner. Slower than finding the distances alone."""
+    left, right = left_factor(sets.points), right_factor(sets.points, sets.mask)
+    squared, partners = torch.empty_like(left[..., 0]), torch.empty_like(labels, dtype=torch.int64)
+    for some, rows in block_slices(len(left), left.shape[1], left.shape[1], left.device):
+        block = (left[some, rows] @ right[some].mT).masked_fill_(labels[some, rows, None] == labels[some, None], FAR)
+        squared[some, rows], partners[some, rows] = block.min(2)
+    return partners, sets.mask & (squared < FAR / 2)
 
 
 def _gathered(points: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:

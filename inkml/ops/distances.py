@@ -57,13 +57,23 @@ def rank_keys(squared: Tensor, index: Tensor) -> Tensor:
     The index replaces the distance's last bits. Distances that agree to nine digits therefore tie, whatever
     rounding a particular batch shape gave them.
     """
-    return (squared.view(torch.int64) + (1 << INDEX_BITS - 1)).bitwise_and_(~INDEX_MASK).bitwise_or_(index)
+    return rounded_keys(squared).bitwise_or_(index)
+
+
+def rounded_keys(squared: Tensor) -> Tensor:
+    """`rank_keys` with room for the index."""
+    return (squared.view(torch.int64) + (1 << INDEX_BITS - 1)).bitwise_and_(~INDEX_MASK)
+
+
+def least(keys: Tensor) -> Tensor:
+    """The smallest key of each column. On a CPU, NumPy finds it ten times as fast."""
+    return torch.from_numpy(keys.numpy().min(0)) if keys.device.type == "cpu" else keys.amin(0)
 
 
 def smallest(keys: Tensor, k: int) -> Tensor:
     """The ``k`` smallest keys of each row, in order. May reorder ``keys``."""
     if keys.device.type != "cpu":
-        return keys.topk(k, largest=False).values
+        return keys.topk(k, largest=False).values if k < keys.shape[-1] else keys.sort().values
     # NumPy's vectorised selection is several times faster than torch.topk on a CPU.
     rows = keys.numpy()
     if rows.shape[-1] > max(128, 2 * k):

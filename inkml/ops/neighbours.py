@@ -17,7 +17,7 @@ from inkml.ops.distances import (
     smallest,
     squared_distances,
 )
-from inkml.ops.pointsets import PointSets, block_elements
+from inkml.ops.pointsets import Array, PointSets, block_elements
 from inkml.settings import NEIGHBOURS, Backend
 
 LARGE_SET = 4096
@@ -43,7 +43,7 @@ class ReverseNeighbours(NamedTuple):
         return self.offsets.diff()
 
 
-def knn(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Backend = "auto") -> Neighbours:
+def knn(x: Array, k: int = NEIGHBOURS, mask: Array | None = None, backend: Backend = "auto") -> Neighbours:
     """The ``k`` nearest other points of each point, by Euclidean distance with ties broken by index.
 
     Every back end is exact, and none holds an ``N x N`` matrix for a large ``N``.
@@ -64,7 +64,7 @@ def knn(x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Bac
 
 
 def reverse_knn(
-    x: Tensor, k: int = NEIGHBOURS, mask: Tensor | None = None, backend: Backend = "auto"
+    x: Array, k: int = NEIGHBOURS, mask: Array | None = None, backend: Backend = "auto"
 ) -> ReverseNeighbours:
     """``RNN(p) = {q : p in kNN(q)}`` (Luo eq. 7), as compressed rows. Arguments as for `knn`.
 
@@ -74,7 +74,7 @@ def reverse_knn(
     indices = knn(x, k, mask, backend).indices
     count = indices.shape[-2]
     targets, edges = indices.where(indices >= 0, count).flatten(-2).sort(stable=True)
-    points = torch.arange(count + 1, device=x.device).expand(*indices.shape[:-2], -1).contiguous()
+    points = torch.arange(count + 1, device=indices.device).expand(*indices.shape[:-2], -1).contiguous()
     return ReverseNeighbours((edges // k).where(targets < count, -1), torch.searchsorted(targets, points))
 
 
@@ -83,11 +83,15 @@ def check_k(k: int) -> None:
         raise ValueError(f"expected k >= 1, got {k}")
 
 
+def check_backend(backend: Backend) -> None:
+    if backend not in get_args(Backend):
+        raise ValueError(f"expected a back end among {get_args(Backend)}, got {backend!r}")
+
+
 def search(sets: PointSets, k: int, backend: Backend) -> tuple[Tensor, Tensor]:
     """Squared distances and indices ``[B, N, min(k, N)]``. Only those of real points to real points mean anything."""
     check_k(k)
-    if backend not in get_args(Backend):
-        raise ValueError(f"expected a back end among {get_args(Backend)}, got {backend!r}")
+    check_backend(backend)
     count = sets.points.shape[1]
     if count > INDEX_MASK:
         raise ValueError(f"a set may hold at most {INDEX_MASK} points, got {count}")
@@ -127,7 +131,9 @@ def _search_with_tensors(sets: PointSets, k: int, backend: Backend) -> tuple[Ten
         return squared, indices
     for b in range(batch):
         present = sets.mask[b].nonzero()[:, 0]
-        if width := min(k, len(present)):
+        if len(present) == count:
+            squared[b], indices[b] = _search_large(sets.points[b], k, backend)
+        elif width := min(k, len(present)):
             squared[b, present, :width], found = _search_large(sets.points[b, present], width, backend)
             indices[b, present, :width] = present[found]
     return squared, indices
@@ -151,17 +157,17 @@ def _search_large(points: Tensor, k: int, backend: Backend) -> tuple[Tensor, Ten
     squared = points.new_empty(len(points), k)
     indices = torch.empty_like(squared, dtype=torch.int64)
     budget = 64 * block_elements(torch.device("cpu"))
-    width = k + 3
+    width = k + (3 if backend == "faiss" else 2)  # the point itself, and what shows that no tie was cut
     while len(pending) and width <= min(len(points), shortlists.MAX_WIDTH):
         unproven = []
         for rows in pending.split(max(1, min(4096, budget // (width * points.shape[1])))):
-            candidates, bound = index(rows, width)
-            own = points[rows, None]
-            keys = rank_keys(
-                _squared_gaps(points, candidates, own).masked_fill_(candidates == rows[:, None], FAR), candidates
-            )
-            indices[rows] = nearest = smallest(keys, k) & INDEX_MASK
-            squared[rows] = exact = _squared_gaps(points, nearest, own)  # keys keep only nine digits
+            candidates, bound, measured = index(rows, width)
+            gaps = _squared_gaps(points, candidates, points[rows, None]) if measured is None else measured
+            keys = rank_keys(gaps.masked_fill(candidates == rows[:, None], FAR), candidates)
+            indices.index_copy_(0, rows, nearest := smallest(keys, k) & INDEX_MASK)
+            # Keys keep only nine digits. Measured gaps are in order already, after a 0 for the point itself.
+            exact = _squared_gaps(points, nearest, points[rows, None]) if measured is None else measured[:, 1 : k + 1]
+            squared.index_copy_(0, rows, exact)
             unproven.append(rows[exact[:, -1] * (1 + 1e-8) >= bound])
         pending, width = torch.cat(unproven), width * 4
     if len(pending):

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import overload
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from inkml.settings import NEIGHBOURS
+
+Array = Tensor | np.ndarray
 
 CPU_BLOCK = 1 << 17  # stays in a core's second-level cache
 LARGEST_BLOCK = 1 << 26  # a pass over it takes any GPU far longer than the launch, so more would only take memory
@@ -32,6 +36,17 @@ def sets_per_chunk(points: int, values: int, device: torch.device) -> int:
     return max(1, blocks * block_elements(device) // max(1, points * values))
 
 
+@overload
+def as_tensor(values: Array) -> Tensor: ...
+@overload
+def as_tensor(values: None) -> None: ...
+def as_tensor(values: Array | None) -> Tensor | None:
+    """Any NumPy array will do: read-only, reversed or in another byte order."""
+    if isinstance(values, np.ndarray):
+        return torch.from_numpy(np.require(values, values.dtype.newbyteorder("="), ["C", "W"]))
+    return values
+
+
 def _check(x: Tensor, mask: Tensor | None) -> None:
     if x.ndim < 2 or x.shape[-1] == 0:
         raise ValueError(f"expected points of shape [*, N, D] with D > 0, got {list(x.shape)}")
@@ -52,9 +67,11 @@ class PointSets:
     batch_shape: torch.Size
     dtype: torch.dtype
     device: torch.device
+    attached: Tensor | None = None  # the points before centring, if they carry gradients
 
     @classmethod
-    def of(cls, x: Tensor, mask: Tensor | None = None) -> "PointSets":
+    def of(cls, x: Array, mask: Array | None = None) -> "PointSets":
+        x, mask = as_tensor(x), as_tensor(mask)
         _check(x, mask)
         device, flat = float64_device(x.device), (x.shape[:-2].numel(), *x.shape[-2:])
         points = x.detach().to(device).reshape(flat)
@@ -69,11 +86,14 @@ class PointSets:
             raise ValueError("points hold NaN or infinity; mask them out")
         dtype = torch.float64 if x.dtype == torch.float64 else torch.float32
         points.addcmul_(origin, keep.double(), value=-1)
-        return cls(points, keep[..., 0], origin, x.shape[:-2], dtype, x.device)
+        is_attached = x.requires_grad and torch.is_grad_enabled()
+        attached = x.to(device).reshape(flat).double().where(keep, 0) if is_attached else None
+        return cls(points, keep[..., 0], origin, x.shape[:-2], dtype, x.device, attached)
 
     @classmethod
-    def in_chunks(cls, x: Tensor, mask: Tensor | None, work: Callable[["PointSets"], Sequence[Tensor]]) -> list[Tensor]:
+    def in_chunks(cls, x: Array, mask: Array | None, work: Callable[["PointSets"], Sequence[Tensor]]) -> list[Tensor]:
         """The restored results of ``work``, done on a few sets at a time so that they stay in cache."""
+        x, mask = as_tensor(x), as_tensor(mask)
         _check(x, mask)
         flat = x.reshape(x.shape[:-2].numel(), *x.shape[-2:])
         step = sets_per_chunk(x.shape[-2], max(x.shape[-1], NEIGHBOURS), x.device)
@@ -83,6 +103,20 @@ class PointSets:
             sets = cls.of(flat[some], None if mask is None else mask.reshape(flat.shape[:2])[some])
             parts.append([sets.restore(result) for result in work(sets)])
         return [torch.cat(each).reshape((*x.shape[:-2], *each[0].shape[1:])) for each in zip(*parts, strict=True)]
+
+    def distances_between(self, ends: Tensor, others: Tensor | None = None) -> Tensor:
+        """``[B, M, N]`` distances that carry gradients, from those points to the ``others``, or else to each point.
+
+        Where two points coincide the gradient is 0.
+        """
+        points = self.attached
+        assert points is not None
+        offsets = points.shape[1] * torch.arange(len(points), device=points.device)[:, None, None]
+
+        def at(indices: Tensor) -> Tensor:
+            return points.flatten(0, 1).index_select(0, (indices + offsets).flatten()).unflatten(0, indices.shape)
+
+        return torch.linalg.vector_norm(at(ends) - (points[:, None] if others is None else at(others)), dim=-1)
 
     def restore(self, result: Tensor) -> Tensor:
         """Give a ``[B, ...]`` result the caller's batch shape, precision and device."""

@@ -1,7 +1,8 @@
 """Neighbour indexes for one large point set. They only propose candidates; `neighbours` ranks them."""
 
+import threading
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,10 +13,23 @@ MAX_WIDTH = 2048  # the most that FAISS returns on a GPU
 class Shortlist(NamedTuple):
     indices: Tensor  # [M, width]
     bound: Tensor  # [M]: no point left off the list has a smaller squared distance
+    squared: Tensor | None = None  # [M, width], in order, if the index measures them in full precision
 
 
 #: A search for some rows and a width; and all the rows, in the order in which they are best asked for.
 Index = tuple[Callable[[Tensor, int], Shortlist], Tensor]
+
+
+_per_thread = threading.local()
+
+
+def _gpu_resources() -> Any:
+    """Each set reserves about 1.5 GB, so it is made once; but no two threads may use the same."""
+    import faiss
+
+    if not hasattr(_per_thread, "resources"):
+        _per_thread.resources = faiss.StandardGpuResources()
+    return _per_thread.resources
 
 
 def faiss_index(points: Tensor) -> Index:
@@ -27,7 +41,7 @@ def faiss_index(points: Tensor) -> Index:
 
     scale = points.abs().max().clamp(min=1e-100)  # keeps squares inside float32's range
     stored = (points / scale).float().cpu().numpy()
-    resources = faiss.StandardGpuResources() if points.is_cuda and faiss.get_num_gpus() else None
+    resources = _gpu_resources() if points.is_cuda and faiss.get_num_gpus() else None
     rounding = 2 * (points.shape[1] + 4) * torch.finfo(torch.float32).eps
 
     def search(rows: Tensor, width: int) -> Shortlist:
@@ -51,7 +65,7 @@ def tree_index(points: Tensor) -> Index:
 
     def search(rows: Tensor, width: int) -> Shortlist:
         distances, indices = tree.query(tree.data[rows.cpu().numpy()], width, workers=torch.get_num_threads())
-        bound = torch.from_numpy(distances[:, -1] ** 2).to(points)
-        return Shortlist(torch.from_numpy(indices).to(points.device), bound)
+        squared = torch.from_numpy(distances).square_().to(points)
+        return Shortlist(torch.from_numpy(indices).to(points.device), squared[:, -1], squared)
 
     return search, torch.from_numpy(tree.indices).to(points.device)  # leaf by leaf, which stays in cache

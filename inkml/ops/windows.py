@@ -1,30 +1,34 @@
 """Scores of many windows over one sequence of points."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from inkml.ops import clustering, criteria, outliers
-from inkml.ops.devices import is_synchronous, upload
-from inkml.ops.neighbours import check_k
-from inkml.ops.pointsets import PointSets, sets_per_chunk
-from inkml.ops.window_block import MAX_POINTS, WindowBlock, extend_distances
+from inkml.ops.devices import upload
+from inkml.ops.distances import INDEX_MASK
+from inkml.ops.neighbours import WORTH_COMPILING, check_backend, check_k
+from inkml.ops.pointsets import Array, PointSets, as_tensor, block_elements, sets_per_chunk
+from inkml.ops.window_ranks import RankedBlocks
+from inkml.ops.window_runs import MAX_POINTS, Blocks, Run, batches_of, runs_of
 from inkml.settings import END_POINTS, NEIGHBOURS, Backend, Reduction
 
 Score = Literal["p2p", "schwarz", "lof", "cof", "inflo"]
-CLUSTERING_SPAN = 2.0
-# Neighbour lists are kept for each window and point of a block, so blocks stay narrow unless they have few windows.
-SHARING_SPAN, FEW_WINDOWS = 1.25, 12
-MIN_COVER = 3  # sharing pays once a point lies in this many windows of a run
+# How far a run's union may outgrow its shortest window, and the most windows that it holds.
+CLUSTERED_RUNS, RANKED_RUNS, LISTED_RUNS = (2.0, 256), (1.5, 64), (1.25, 24)
+MIN_COVER = 2  # on a CPU, sharing pays once a point lies in this many windows of a run
+STAGE_ELEMENTS = 1 << 21  # windows times their runs' points, whose labels are held together
 
 
 def window_scores(
-    points: Tensor,
-    starts: Tensor | Sequence[int],
-    stops: Tensor | Sequence[int],
+    points: Array,
+    starts: Array | Sequence[int],
+    stops: Array | Sequence[int],
     scores: Sequence[Score] = ("p2p", "lof", "cof", "inflo"),
     k: int = NEIGHBOURS,
     reduce: Reduction = "max",
@@ -42,22 +46,28 @@ def window_scores(
             and are 1 for an empty window.
         reduce: ``max`` takes the largest score; ``ends`` the largest among the first and last ``ends`` points;
             ``first`` and ``last`` look at one end only.
-        backend: all but ``auto`` and ``torch`` search each window separately, as any back end does on a GPU.
+        backend: ``torch`` shares work in fixed-shape tensor steps, which ``auto`` picks on a GPU; ``numba`` in
+            compiled loops, which it picks on a CPU. The others search each window separately.
 
     Returns:
-        ``{name: [W]}``.
+        ``{name: [W]}``, without gradients.
 
     >>> window_scores(torch.tensor([[0.0], [1.0], [2.0], [9.0]]), [0, 1], [3, 4], ("lof",), k=1)
     {'lof': tensor([1., 7.])}
     """
     check_k(k)
+    check_backend(backend)
+    points = as_tensor(points).detach()
     if points.ndim != 2:
         raise ValueError(f"expected points of shape [N, D], got {list(points.shape)}")
     if unknown := set(scores) - set(get_args(Score)):
         raise ValueError(f"expected scores among {get_args(Score)}, got {sorted(unknown)}")
     if reduce not in get_args(Reduction) or ends < 1:
         raise ValueError(f"expected reduce among {get_args(Reduction)} and ends >= 1, got {reduce!r} and {ends}")
-    first, last = (torch.as_tensor(each, dtype=torch.int64).cpu() for each in (starts, stops))
+    first, last = (
+        torch.as_tensor(as_tensor(each) if isinstance(each, np.ndarray) else each).cpu().long()
+        for each in (starts, stops)
+    )
     if first.ndim != 1 or first.shape != last.shape:
         raise ValueError(f"expected starts and stops of shape [W], got {list(first.shape)} and {list(last.shape)}")
     if ((first < 0) | (last < first) | (last > len(points))).any():
@@ -66,135 +76,150 @@ def window_scores(
     # Windows that slide over a gap between words hold the same points.
     codes, repeats = (first * (len(points) + 1) + last).unique(return_inverse=True)
     first, last = codes // (len(points) + 1), codes % (len(points) + 1)
-    scan = _Scan(PointSets.of(points), first, last, scores, k, reduce, ends, restarts, backend)
-    scan.run()
-    return {name: values[repeats.to(values.device)].to(points.device) for name, values in scan.results.items()}
+    scorer = _Scorer(PointSets.of(points), scores, k, reduce, ends, restarts, backend)
+    results = scorer.score(first.numpy(), last.numpy()).index_select(1, upload(repeats, scorer.points.device))
+    return dict(zip(scores, results.to(points.device), strict=True))
 
 
-class _Scan:
-    """Routes distinct, sorted windows to shared blocks or, where little overlaps, to padded batches."""
+@dataclass
+class _Scorer:
+    """Each way of scoring takes distinct, sorted windows, and gives ``[scores, windows]``."""
 
-    def __init__(
-        self,
-        sets: PointSets,
-        starts: Tensor,
-        stops: Tensor,
-        scores: Sequence[Score],
-        k: int,
-        reduce: Reduction,
-        ends: int,
-        restarts: int,
-        backend: Backend,
-    ) -> None:
-        self.points, self.dtype = sets.points[0], sets.dtype
-        self.bounds = list(zip(starts.tolist(), stops.tolist(), strict=True))
-        self.starts, self.stops = starts.to(self.points.device), stops.to(self.points.device)
-        self.k, self.reduce, self.ends, self.restarts, self.backend = k, reduce, ends, restarts, backend
-        # Ranking neighbours needs every digit of a distance; P2P only averages them.
-        self.ranks = any(name in outliers.FORMULAS for name in scores)
-        self.squared = self.points.new_empty(0, 0, dtype=torch.float64 if self.ranks else self.dtype)
-        self.squared_start = 0
-        self.results: dict[str, Tensor] = {
-            name: self.points.new_full((len(starts),), name in outliers.FORMULAS, dtype=self.dtype) for name in scores
-        }
+    sets: PointSets
+    names: Sequence[Score]
+    k: int
+    reduce: Reduction
+    ends: int
+    restarts: int
+    backend: Backend
 
-    @torch.inference_mode()
-    def run(self) -> None:
-        filled = [w for w, (start, stop) in enumerate(self.bounds) if stop > start]
-        alone = []
-        # A shared block is many small steps that depend on its values, which would leave a GPU waiting.
-        may_share = self.backend in ("auto", "torch") and is_synchronous(self.points.device)
-        for run, span in self._runs(filled, CLUSTERING_SPAN, 256):
-            size = span.stop - span.start
-            cover = sum(self.bounds[w][1] - self.bounds[w][0] for w in run) / size
-            if cover < MIN_COVER or size > MAX_POINTS or not may_share:
-                alone += run
-            else:
-                self._score_run(run, span)
-        alone.sort(key=lambda w: self.bounds[w][0] - self.bounds[w][1])
-        while alone:
-            longest = self.bounds[alone[0]][1] - self.bounds[alone[0]][0]
-            step = sets_per_chunk(longest, max(self.k, self.points.shape[1]), self.points.device)
-            self._score_alone(upload(torch.tensor(alone[:step]), self.points.device), longest)
-            del alone[:step]
+    def __post_init__(self) -> None:
+        self.points, self.dtype = self.sets.points[0], self.sets.dtype
+        self.outliers = [name for name in self.names if name in outliers.NAMES]
+        self.clusters = len(self.outliers) < len(self.names)
 
-    def _runs(self, windows: list[int], growth: float, most: int) -> Iterator[tuple[list[int], slice]]:
-        """Consecutive windows whose union is at most ``growth`` times the shortest of them."""
-        run: list[int] = []
-        begin = end = shortest = 0
-        for w in windows:
-            start, stop = self.bounds[w]
-            allowed = growth if len(run) >= FEW_WINDOWS else CLUSTERING_SPAN
-            limit = min(MAX_POINTS, allowed * min(shortest, stop - start) + 32)
-            if run and (len(run) == most or max(end, stop) - begin > limit):
-                yield run, slice(begin, end)
-                run = []
-            if not run:
-                begin, end, shortest = start, stop, stop - start
-            run.append(w)
-            end, shortest = max(end, stop), min(shortest, stop - start)
-        if run:
-            yield run, slice(begin, end)
+    def _results(self, count: int) -> Tensor:
+        """As for empty windows."""
+        results = self.points.new_empty(len(self.names), count, dtype=self.dtype)
+        for row, name in zip(results, self.names, strict=True):
+            row.fill_(name in outliers.NAMES)
+        return results
 
-    def _mask(self, run: list[int], span: slice) -> Tensor:
-        own = torch.arange(span.start, span.stop, dtype=torch.int32, device=self.points.device)
-        starts, stops = torch.tensor([self.bounds[w] for w in run], dtype=own.dtype, device=own.device).T[..., None]
-        return (own >= starts) & (own < stops)
+    def _record(self, results: Tensor, windows: Tensor, found: dict[str, Tensor]) -> None:
+        for row, name in zip(results, self.names, strict=True):
+            if name in found:
+                row.index_copy_(0, windows, found[name].to(self.dtype))
 
-    def _distances(self, span: slice) -> Tensor:
-        """Spans come in order, so most of each matrix is left over from the one before."""
-        dropped = span.start - self.squared_start
-        self.squared = extend_distances(self.squared[dropped:, dropped:], self.points[span])
-        self.squared_start = span.start
-        return self.squared
+    def score(self, starts: np.ndarray, stops: np.ndarray) -> Tensor:
+        results = self._results(len(starts))
+        with torch.inference_mode():
+            for way, windows in self._routes(starts, stops):
+                if len(windows):
+                    found = way(starts[windows], stops[windows])
+                    results.index_copy_(1, upload(torch.from_numpy(windows), results.device), found)
+        return results
 
-    def _cluster(self, run: list[int] | Tensor, points: Tensor, subsets: Tensor) -> Tensor:
-        """2-means labels, one row a window; records Schwarz's weight on the way."""
-        draws = clustering.draw_starts(self.restarts, 2, None)
+    def _routes(self, starts: np.ndarray, stops: np.ndarray) -> Iterator[tuple[Callable[..., Tensor], np.ndarray]]:
+        sizes, backend = stops - starts, self.backend
+        if backend == "auto" and not self.points.is_cpu:
+            backend = "torch"
+        is_compiled = backend == "numba" or (backend == "auto" and sizes @ sizes >= WORTH_COMPILING)
+        may_share = backend == "torch" or (is_compiled and self.points.is_cpu and len(self.points) <= INDEX_MASK)
+        shared = np.flatnonzero((sizes > 0) & (sizes <= MAX_POINTS) & may_share)
+        if backend == "auto":
+            runs = list(runs_of(starts[shared], stops[shared], *CLUSTERED_RUNS))
+            pays = [sizes[shared[run.first : run.last]].sum() >= MIN_COVER * run.size for run in runs]
+            shared = shared[np.repeat(np.array(pays, bool), [run.windows for run in runs])] if runs else shared
+        yield self._score_alone, np.setdiff1d(np.flatnonzero(sizes), shared, assume_unique=True)
+        stage = max(STAGE_ELEMENTS, block_elements(self.points.device)) // (2 * sizes[shared].max(initial=1))
+        for first in range(0, len(shared), stage):
+            yield self._score_ranked if backend == "torch" else self._score_in_band, shared[first : first + stage]
+
+    def _cluster(self, points: Tensor, subsets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """2-means labels, one row a window, and Schwarz's weight if it is wanted."""
+        draws, found = clustering.draw_starts(self.restarts, 2, None), {}
         two = clustering.cluster_subsets(points, subsets, draws)
-        if "schwarz" in self.results:
+        if "schwarz" in self.names:
             one = clustering.cluster_subsets(points, subsets, draws[:1, :1])
             gain = criteria.mean_distance_to_centre(points, one) - criteria.mean_distance_to_centre(points, two)
             penalty = criteria.schwarz_penalty(subsets.sum(-1), points.shape[-1])
-            self.results["schwarz"][run] = (gain / penalty).where(penalty > 0, 0).flatten().to(self.dtype)
-        return two.labels.flatten(0, 1)
+            found["schwarz"] = (gain / penalty).where(penalty > 0, 0).flatten()
+        return two.labels.flatten(0, 1), found
 
-    def _score_run(self, run: list[int], span: slice) -> None:
-        mask = self._mask(run, span)
-        if self.results.keys() - outliers.FORMULAS.keys():
-            labels = self._cluster(run, PointSets.of(self.points[span]).points, mask[None])
-        if self.results.keys() <= {"schwarz"}:
-            return
-        done = 0
-        for part, inner in self._runs(run, SHARING_SPAN, 48) if self.ranks else [(run, span)]:
-            place = (slice(done, done + len(part)), slice(inner.start - span.start, inner.stop - span.start))
-            block = WindowBlock(self._distances(inner), mask[place].contiguous(), self.k, self.dtype)
-            if "p2p" in self.results:
-                self.results["p2p"][part] = block.p2p(labels[place])
-            if "lof" in self.results:
-                self._record("lof", part, outliers.lof_from_graph(block.graph), block.mask)
-            if "cof" in self.results:
-                self._record("cof", part, outliers.cof_from_graph(block.graph, block.chaining()), block.mask)
-            if "inflo" in self.results:
-                self._record("inflo", part, outliers.inflo_from_graph(block.graph), block.mask)
-            done += len(part)
+    def _cluster_runs(self, starts: np.ndarray, stops: np.ndarray, runs: list[Run], results: Tensor) -> Tensor:
+        """``[windows, U]`` labels, each row from the beginning of its run."""
+        labels = self.points.new_full((len(starts), max(run.size for run in runs)), -1, dtype=torch.int8)
+        arrays, dimensions = 8 * self.restarts, self.points.shape[1]  # k-means keeps about 8 values a window and point
+        budget = 6 * block_elements(labels.device)
+        for batch in batches_of(runs, lambda windows, size: (arrays * windows + dimensions) * size, budget):
+            blocks = Blocks.of(self.points, starts, stops, batch)
+            own, found = self._cluster(blocks.points, blocks.mask)
+            labels[:, : own.shape[1]].index_copy_(0, blocks.numbers, own.to(labels.dtype))
+            self._record(results, blocks.numbers, found)
+        return labels
 
-    def _score_alone(self, windows: Tensor, longest: int) -> None:
-        rows = self.starts[windows, None] + torch.arange(longest, device=self.points.device)
-        mask = rows < self.stops[windows, None]
-        sets = PointSets.of(self.points.index_select(0, (rows * mask).flatten()).unflatten(0, mask.shape), mask)
-        sets = replace(sets, dtype=self.dtype)
-        if self.results.keys() - outliers.FORMULAS.keys():
-            labels = self._cluster(windows, sets.points, mask[:, None])
-        if "p2p" in self.results:
-            self.results["p2p"][windows] = criteria.p2p_of_sets(sets, labels).to(self.dtype)
-        if names := [name for name in self.results if name in outliers.FORMULAS]:
-            for name, scores in zip(names, outliers.scores_of_sets(sets, names, self.k, self.backend), strict=True):
-                self._record(name, windows, scores, mask)
+    def _outlier_scores(self, graph: outliers.Graph, chaining: Callable[[outliers.Graph], Tensor]) -> dict[str, Tensor]:
+        return {name: self._reduced(outliers.score_of(name, graph, chaining), graph.mask) for name in self.outliers}
 
-    def _record(self, name: str, windows: list[int] | Tensor, scores: Tensor, mask: Tensor) -> None:
+    def _score_ranked(self, starts: np.ndarray, stops: np.ndarray) -> Tensor:
+        results, runs = self._results(len(starts)), list(runs_of(starts, stops, *RANKED_RUNS))
+        labels = self._cluster_runs(starts, stops, runs, results) if self.clusters else None
+        if not self.outliers and "p2p" not in self.names:
+            return results
+        for batch in batches_of(
+            runs, lambda windows, size: (size + windows * self.k) * size, block_elements(results.device)
+        ):
+            blocks = Blocks.of(self.points, starts, stops, batch)
+            ranked, found = RankedBlocks(blocks, self.k, self.dtype), {}
+            if self.outliers:
+                found = self._outlier_scores(ranked.graph("inflo" in self.names), ranked.chaining)
+            if labels is not None and "p2p" in self.names:
+                own = labels[:, : len(blocks.places)].index_select(0, blocks.numbers)
+                found["p2p"] = ranked.p2p(own.view_as(blocks.mask))
+            self._record(results, blocks.numbers, found)
+        return results
+
+    def _score_in_band(self, starts: np.ndarray, stops: np.ndarray) -> Tensor:
+        from inkml.ops.window_band import Band
+
+        results, runs = self._results(len(starts)), list(runs_of(starts, stops, *CLUSTERED_RUNS))
+        labels = self._cluster_runs(starts, stops, runs, results) if self.clusters else None
+        if not self.outliers and "p2p" not in self.names:
+            return results
+        begin, origins = starts[0], np.repeat([run.begin for run in runs], [run.windows for run in runs])
+        band = Band(self.points[begin : stops.max()], starts - begin, stops - begin, self.k, self.dtype)
+        p2p = band.measure(bool(self.outliers), labels if "p2p" in self.names else None, origins - begin)
+        self._record(results, torch.arange(len(starts)), {} if p2p is None else {"p2p": p2p})
+        for run in runs_of(band.starts, band.stops, *LISTED_RUNS) if self.outliers else ():
+            found = self._outlier_scores(band.graph(run, "inflo" in self.names), partial(band.chaining, run))
+            self._record(results, torch.arange(run.first, run.last), found)
+        return results
+
+    def _score_alone(self, starts: np.ndarray, stops: np.ndarray) -> Tensor:
+        """In padded batches, longest first."""
+        results, pending, device = self._results(len(starts)), np.argsort(starts - stops), self.points.device
+        while len(pending):
+            longest = int(stops[pending[0]] - starts[pending[0]])
+            some, pending = np.split(pending, [sets_per_chunk(longest, max(self.k, self.points.shape[1]), device)])
+            windows, first, last = upload(torch.from_numpy(np.stack([some, starts[some], stops[some]])), device)
+            rows = first[:, None] + torch.arange(longest, device=device)
+            mask = rows < last[:, None]
+            sets = PointSets.of(self.points.index_select(0, (rows * mask).flatten()).unflatten(0, mask.shape), mask)
+            sets = replace(sets, dtype=self.dtype)
+            found: dict[str, Tensor] = {}
+            if self.clusters:
+                labels, found = self._cluster(sets.points, mask[:, None])
+            if "p2p" in self.names:
+                found["p2p"] = criteria.p2p_of_sets(sets, labels)
+            if self.outliers:
+                scores = outliers.scores_of_sets(sets, self.outliers, self.k, self.backend)
+                found |= {name: self._reduced(each, mask) for name, each in zip(self.outliers, scores, strict=True)}
+            self._record(results, windows, found)
+        return results
+
+    def _reduced(self, scores: Tensor, mask: Tensor) -> Tensor:
         if self.reduce != "max":
             position = mask.cumsum(1)
             first, last = position <= self.ends, position > position[:, -1:] - self.ends
             scores = scores * {"first": first, "last": last, "ends": first | last}[self.reduce]
-        self.results[name][windows] = scores.amax(1).to(self.dtype)
+        return scores.amax(1)
