@@ -40,12 +40,15 @@ def users_files(inks, tmp_path, monkeypatch):
         rows += [f"{name},{','.join(map(str, word.box))},{word.phrase.ink.name}" for word in words]
     Path("words.csv").write_text("\n".join(rows))
     Path("labels.csv").write_text("path,altered\narchive/0.png,1\narchive/1.png,0\n")
+    Path("cheque-fields.csv").write_text(re.search(r"```csv\n(.*?)```", (DOCS / "reviewing.md").read_text(), re.S)[1])
     Image.fromarray(scan).save("cheque.jpg", quality=95)
     for name, word in zip("ab", words[::5], strict=True):
         Image.fromarray(scan[word.box.slices]).save(f"{name}.png")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/scanning.md", "docs/archives.md", "docs/training.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("scanning", "archives", "reviewing", "training"))]
+)
 @pytest.mark.usefixtures("users_files")
 def test_commands(page, run):
     assert commands(page)

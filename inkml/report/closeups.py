@@ -1,7 +1,9 @@
 """Which regions of a page deserve a close look, and beside which others."""
 
+from collections import Counter
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from inkml.records import Box, PageResult
@@ -67,13 +69,13 @@ def _closeup(result: PageResult, region: int) -> Closeup:
     others.sort(key=lambda at: (_gap(own.box, regions[at].box), at))
     on_line = [at for at in others if regions[at].line == own.line]
     boxes = {region: own.box} | {at: _near_end(regions[at].box, own.box) for at in on_line[:2] or others[:1]}
-    crops = [Crop(at, box.grown(_margin(box), result.picture.shape)) for at, box in boxes.items()]
+    crops = [Crop(at, with_margin(box, result.picture.shape)) for at, box in boxes.items()]
     mixed = any(regions[at].ink != own.ink for at in on_line) or len(inks_in(result, region)) > 1
     return Closeup(region, sorted(crops, key=lambda crop: crop.box) if on_line else crops, mixed)
 
 
-def _margin(box: Box) -> int:
-    return max(2, min(box.x1 - box.x0, box.y1 - box.y0) // 10)
+def with_margin(box: Box, shape: tuple[int, ...]) -> Box:
+    return box.grown(max(2, min(box.x1 - box.x0, box.y1 - box.y0) // 10), shape)
 
 
 def _gap(a: Box, b: Box) -> float:
@@ -90,10 +92,14 @@ def groups_to_contrast(result: PageResult, closeups: list[Closeup]) -> np.ndarra
     """For `enhance`: 0 on the main ink, and 1 and up on the others that matter, or else on the closest call."""
     assert result.ink_map is not None
     chosen = [each for each in closeups if each.on_its_line] or closeups
-    inks = dict.fromkeys([0, *(ink for each in chosen for ink in inks_in(result, each.region))])
+    widths: Counter[int] = Counter()
+    for each in chosen:
+        box = result.regions[each.region].box
+        widths.update(dict.fromkeys(inks_in(result, each.region), box.x1 - box.x0))
+    inks = dict.fromkeys([0, *(ink for ink, _ in widths.most_common())])
     numbers = np.full(256, -1, np.int8)
     numbers[list(inks)] = range(len(inks))
-    groups = numbers[result.ink_map]
+    groups = cv2.LUT(result.ink_map.astype(np.uint8), numbers)
     if len(inks) == 1 and chosen:
         inside = groups[result.regions[chosen[0].region].box.slices]
         inside[inside == 0] = 1

@@ -17,10 +17,9 @@ from inkml.report.colours import ink_colour, rgb
 from inkml.report.enhancement import best_band, enhance
 from inkml.report.files import Record, fingerprint, report_stem, write_whole
 from inkml.report.flags import Budget, flag
-from inkml.report.overlay import encode, fit_within, overlay, zones_of
+from inkml.report.overlay import encode, fit_within, overlay, thumbnail, writing_box, zones_of
 from inkml.report.templating import render
 
-THUMBNAIL_SIDE = 480
 LARGEST_SIDE = 12_000  # browsers give up on much larger pictures
 LOSSLESS_PIXELS = 600_000  # a page; the rest of it is JPEG
 EMBEDDED_PIXELS = 150_000_000  # a report, about 50 MB; later pages' pictures lie beside it
@@ -61,13 +60,12 @@ def write_report(sections: Sequence[Section]) -> Path:
 
 
 def _write_pictures(stem: Path, result: PageResult) -> None:
-    marked = overlay(result)
     # Without its lowest bits, which are noise, the PNG is half the size.
-    files = {"overlay.png": marked | 7, "thumb.jpg": fit_within(marked, THUMBNAIL_SIDE)}
+    files = {"overlay.png": overlay(result) | 7, "thumb.jpg": thumbnail(result)}
     if result.ink_map is not None:
         files["mask.png"] = (result.ink_map + 1).astype(np.uint8)
     for name, picture in files.items():
-        Path(f"{stem}.{name}").write_bytes(encode(picture, Path(name).suffix, 75))
+        Path(f"{stem}.{name}").write_bytes(encode(picture, Path(name).suffix))
 
 
 def _evidence(stem: Path, result: PageResult, picture: np.ndarray, cube: Page | None) -> dict[str, Any]:
@@ -75,7 +73,7 @@ def _evidence(stem: Path, result: PageResult, picture: np.ndarray, cube: Page | 
 
     def source(name: str, content: np.ndarray | bytes) -> str:
         suffix = Path(name).suffix
-        content = content if isinstance(content, bytes) else encode(content, suffix)
+        content = content if isinstance(content, bytes) else encode(content, suffix, name.startswith("page"))
         if (result.page - 1) * height * width > EMBEDDED_PIXELS:
             Path(f"{stem}.{name}").write_bytes(content)
             return f"{stem.name}.{name}"
@@ -85,7 +83,7 @@ def _evidence(stem: Path, result: PageResult, picture: np.ndarray, cube: Page | 
     shown = differing or list(filter(None, [closeups.closest_call(result)]))
     lossless = height * width <= LOSSLESS_PIXELS
     suffix = ".png" if lossless else ".jpg"
-    exact = [] if lossless else _within_budget([crop.box for each in shown for crop in each.crops])
+    exact = [] if lossless else _exact_boxes(result, shown)
     enhanced = band = second = painted = None
     if result.ink_map is not None:
         painted = source("inks.png", _painted(result.ink_map))
@@ -95,7 +93,6 @@ def _evidence(stem: Path, result: PageResult, picture: np.ndarray, cube: Page | 
         elif cube is not None and (best := best_band(cube, result.ink_map, result.bands)):
             band, second = best[0], source(f"band{suffix}", fit_within(best[1], LARGEST_SIDE))
     has_pairs = result.pair_evidence is not None and len(charts.by_ink(result)) > 1
-    judged = [each.box for each in result.regions if each.ink is not None]
     return {
         "width": width,
         "height": height,
@@ -107,7 +104,7 @@ def _evidence(stem: Path, result: PageResult, picture: np.ndarray, cube: Page | 
         "second": second,
         "enhanced": enhanced,
         "band": band,
-        "writing": judged and Box.around(judged).grown(max(width, height) // 50, picture.shape),
+        "writing": writing_box(result),
         "zones": [(zone.name, zone.on(picture.shape)) for zone in zones_of(result)],
         "inks": [closeups.inks_in(result, at) for at in range(len(result.regions))],
         "differs": bool(differing),
@@ -119,8 +116,11 @@ def _evidence(stem: Path, result: PageResult, picture: np.ndarray, cube: Page | 
     }
 
 
-def _within_budget(boxes: list[Box]) -> list[Box]:
-    boxes = list(dict.fromkeys(boxes))
+def _exact_boxes(result: PageResult, shown: list[closeups.Closeup]) -> list[Box]:
+    """As many regions as `LOSSLESS_PIXELS` allows, those of the close-ups first."""
+    assert result.picture is not None
+    order = dict.fromkeys([*(crop.region for each in shown for crop in each.crops), *range(len(result.regions))])
+    boxes = [closeups.with_margin(result.regions[at].box, result.picture.shape) for at in order]
     totals = np.cumsum([(box.x1 - box.x0) * (box.y1 - box.y0) for box in boxes])
     return boxes[: int((totals <= LOSSLESS_PIXELS).sum())]
 

@@ -11,6 +11,7 @@ from inkml.report.overlay import fit_within
 LONGEST_SIDE = 2600
 PATCH = 8  # stroke widths: about a character
 FULL_COLOUR = 7  # standard deviations of one ink's patches, so that one ink stays near grey
+CLEAR_SEPARATION = 3
 LEAST_SPREAD = 0.004  # of a patch's chromaticity: about one level in 255
 PAPER_LEVEL, INK_LEVEL = 300, 70  # the paper lies past white, which hides its grain
 ORANGE, GREEN = np.array([170, 0, -190]), np.array([-130, 90, -60])
@@ -28,6 +29,10 @@ class Enhanced:
     blur: float
     axes: int
     separation: float  # of the inks, in standard deviations of one ink's patches
+
+    @property
+    def is_clear(self) -> bool:
+        return self.separation >= CLEAR_SEPARATION
 
 
 def enhance(picture: np.ndarray, groups: np.ndarray) -> Enhanced | None:
@@ -56,11 +61,16 @@ def enhance(picture: np.ndarray, groups: np.ndarray) -> Enhanced | None:
 
     darkness = max(float(sums.sum() / sizes.sum()), 1e-3)
     grey = (INK_LEVEL - PAPER_LEVEL) / darkness
-    colour = np.stack([ORANGE, GREEN][: len(axes)], 1) @ axes / darkness
-    blur = 0.5 * stroke
-    shown = cv2.transform(density, np.tile([grey, grey, grey, PAPER_LEVEL], (3, 1)))
-    cv2.add(shown, cv2.GaussianBlur(cv2.transform(density, colour), (0, 0), blur), shown)
-    shown = cv2.convertScaleAbs(np.maximum(shown, 0, out=shown))
+    hues, blur = np.stack([ORANGE, GREEN][: len(axes)], 1) / darkness, 0.5 * stroke
+    # The matrix is applied as its two factors, so that only one channel an axis has to be blurred.
+    kernel = (2 * round(2.5 * blur) + 1,) * 2
+    signals = [cv2.GaussianBlur(cv2.transform(density, axis[None]), kernel, blur) for axis in axes]
+    signals += [cv2.transform(density, np.array([[grey, grey, grey, PAPER_LEVEL]]))]
+    channels = []
+    for row in hues:
+        level = signals[-1] if len(axes) == 1 else cv2.scaleAdd(signals[1], row[1], signals[-1])
+        channels.append(cv2.addWeighted(signals[0], row[0], level, 1, 0, dtype=cv2.CV_8U))
+    shown, colour = cv2.merge(channels), hues @ axes
     return Enhanced(shown, PAPER_LEVEL, grey, colour, blur * full_width / picture.shape[1], len(axes), separation)
 
 

@@ -11,7 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 from inkml.records import Box, PageResult, Zone
 from inkml.report.colours import ZONE, ink_colour, rgb
 
-LONGEST_SIDE = 1400
+LONGEST_SIDE, THUMBNAIL_SIDE = 1200, 560
 ZONES_MARK = "inkml zones"
 WHITE = (255, 255, 255)
 
@@ -38,6 +38,25 @@ def overlay(result: PageResult) -> np.ndarray:
     return np.asarray(canvas.image)
 
 
+def thumbnail(result: PageResult) -> np.ndarray:
+    """The part of the page that holds its handwriting, with all but the main ink marked."""
+    assert result.picture is not None
+    shape = result.picture.shape
+    part = writing_box(result) or Box(0, 0, shape[1], shape[0])
+    canvas = _Canvas(result.picture[part.slices], THUMBNAIL_SIDE)
+    for region in result.regions:
+        if region.ink:
+            box = Box(*np.subtract(region.box, part[:2] * 2))
+            canvas.outline(box, "", ink_colour(region.ink), tint=45)
+    return np.asarray(canvas.image)
+
+
+def writing_box(result: PageResult) -> Box | None:
+    assert result.picture is not None
+    boxes, shape = [each.box for each in result.regions if each.ink is not None], result.picture.shape
+    return Box.around(boxes).grown(max(shape) // 50, shape) if boxes else None
+
+
 def write_zone_picture(path: Path, picture: np.ndarray, zones: Sequence[Zone]) -> None:
     """The page under a grid of tenths, from which zones can be read off."""
     canvas = _Canvas(picture)
@@ -58,18 +77,19 @@ def is_zone_picture(path: Path) -> bool:
 
 
 class _Canvas:
-    def __init__(self, picture: np.ndarray) -> None:
-        self.shape, zoom = picture.shape, min(8, LONGEST_SIDE // max(picture.shape))
-        sized = picture.repeat(zoom, 0).repeat(zoom, 1) if zoom else fit_within(picture, LONGEST_SIDE)
+    def __init__(self, picture: np.ndarray, side: int = LONGEST_SIDE) -> None:
+        self.shape, zoom = picture.shape, min(8, side // max(picture.shape))
+        sized = picture.repeat(zoom, 0).repeat(zoom, 1) if zoom else fit_within(picture, side)
         self.image, self.scale = Image.fromarray(sized), max(sized.shape) / max(picture.shape)
-        self.draw, self.font = ImageDraw.Draw(self.image, "RGBA"), ImageFont.load_default(15)
+        self.draw, self.font = ImageDraw.Draw(self.image, "RGBA"), ImageFont.load_default(13)
 
     def outline(self, box: Box, label: str, colour: str, tint: int = 0) -> None:
         x0, y0, x1, y1 = (round(self.scale * value) for value in box)
         self.draw.rectangle((x0, y0, x1, y1), (*rgb(colour), tint) if tint else None, colour, 2)
-        corner = (x0 + 2, max(y0 - 17, 0))
-        self.draw.rectangle((x0, corner[1], x0 + 4 + self.font.getlength(label), corner[1] + 17), colour)
-        self.draw.text(corner, label, WHITE, self.font)
+        if label:
+            top = y0 if colour == ZONE else max(y0 - 15, 0)  # zones adjoin, so their names go inside
+            self.draw.rectangle((x0, top, x0 + 4 + self.font.getlength(label), top + 15), colour)
+            self.draw.text((x0 + 2, top), label, WHITE, self.font)
 
     def draw_zones(self, zones: Sequence[Zone], tint: int = 0) -> None:
         for zone in zones:
@@ -84,8 +104,9 @@ def fit_within(picture: np.ndarray, side: int) -> np.ndarray:
     return picture if factor >= 1 else cv2.resize(picture, size, interpolation=cv2.INTER_LINEAR)
 
 
-def encode(picture: np.ndarray, suffix: str, quality: int = 85) -> bytes:
-    """JPEGs keep their colour at full resolution, since strokes are thin."""
-    jpeg = [cv2.IMWRITE_JPEG_QUALITY, quality, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
+def encode(picture: np.ndarray, suffix: str, is_evidence: bool = False) -> bytes:
+    """As a JPEG, a page that is evidence keeps its colour at full resolution, since strokes are thin."""
+    sampling = cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444 if is_evidence else cv2.IMWRITE_JPEG_SAMPLING_FACTOR_420
+    jpeg = [cv2.IMWRITE_JPEG_QUALITY, 85 if is_evidence else 75, cv2.IMWRITE_JPEG_SAMPLING_FACTOR, sampling]
     stored = cv2.cvtColor(picture, cv2.COLOR_RGB2BGR) if picture.ndim == 3 else picture
     return cv2.imencode(suffix, stored, jpeg if suffix == ".jpg" else [])[1].tobytes()

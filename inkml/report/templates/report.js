@@ -1,4 +1,32 @@
 "use strict";
+const PRINTED_WIDTH = 688, PRINTED_HEIGHT = 680, LABEL_HEIGHT = 13;
+
+const shared = (a, b) => Math.max(0, Math.min(a.x + a.w, b.x + b.w) - Math.max(a.x, b.x)) *
+  Math.max(0, Math.min(a.y + a.h, b.y + b.h) - Math.max(a.y, b.y));
+
+// Numbers keep their size at any zoom, so each takes the corner of its outline where it hides least.
+// Where there is no room, those of regions that do not differ wait for a closer zoom.
+function placeLabels(stage, width) {
+  const height = width / stage.style.getPropertyValue("--aspect"), placed = [], page = {x: -2, y: -2, w: width + 4, h: height + 4};
+  const marks = [...stage.querySelectorAll(".mark")].map((mark) => {
+    const [x, y, w, h] = ["left", "top", "width", "height"].map((name, at) => parseFloat(mark.style[name]) / 100 * (at % 2 ? height : width));
+    return {x, y, w, h, label: mark.firstElementChild, isMinor: mark.matches(".minor"), isZone: mark.matches(".zone")};
+  });
+  for (const mark of marks.toSorted((a, b) => a.isMinor - b.isMinor)) {
+    const w = 6 + 7.5 * mark.label.textContent.length, h = LABEL_HEIGHT, reach = {x: mark.x - w, y: mark.y - h, w: mark.w + 2 * w, h: mark.h + 2 * h};
+    const writing = marks.filter((each) => !each.isZone && shared(each, reach)), labels = placed.filter((each) => shared(each, reach));
+    const [best] = ["", "below", "right", "below right"].map((corner) => {
+      const inward = mark.isZone * h, y = corner.includes("below") ? mark.y + mark.h - inward : mark.y - h + inward;
+      const spot = {x: corner.includes("right") ? mark.x + mark.w - w : mark.x, y, w, h};
+      const covered = (boxes) => boxes.reduce((sum, each) => sum + shared(each, spot), 0) / (w * h);
+      return {...spot, corner, hides: covered(writing), clashes: covered(labels) + 1 - covered([page])};
+    }).sort((a, b) => (a.hides + 9 * a.clashes - b.hides - 9 * b.clashes).toFixed(1));
+    mark.label.className = best.corner;
+    mark.label.hidden = mark.isMinor ? best.clashes > 0.02 || best.hides > 0.35 || mark.h < 0.8 * h : best.clashes > 0.3 && marks.length > 40;
+    if (!mark.label.hidden) placed.push(best);
+  }
+}
+
 for (const viewer of document.querySelectorAll(".viewer")) {
   const viewport = viewer.querySelector(".viewport"), stage = viewer.querySelector(".stage");
   const pixels = Number(viewer.dataset.width), readout = viewer.querySelector("output");
@@ -6,6 +34,7 @@ for (const viewer of document.querySelectorAll(".viewer")) {
     const scale = stage.offsetWidth / pixels;
     readout.value = `${Math.round(100 * scale)}%`;
     viewer.classList.toggle("blocky", scale >= 2);
+    if (!matchMedia("print").matches) placeLabels(stage, stage.offsetWidth);
   };
 
   // The point under the pointer, or else in the middle, stays where it is.
@@ -40,6 +69,8 @@ for (const viewer of document.querySelectorAll(".viewer")) {
     else if (dragged < 5) zoomTo(viewer.classList.contains("zoomed") ? doubled() : Math.max(1, doubled()), event);
   };
   new ResizeObserver(showScale).observe(stage);
+  addEventListener("beforeprint", () => placeLabels(stage, Math.min(PRINTED_WIDTH, PRINTED_HEIGHT * stage.style.getPropertyValue("--aspect"))));
+  addEventListener("afterprint", showScale);
 }
 
 function toggle(layer) {
