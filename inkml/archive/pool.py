@@ -2,13 +2,14 @@
 
 import multiprocessing
 import os
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, replace
 from itertools import count as numbers
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from typing import Any
 
 from pebble import CONSTS, ProcessExpired, ProcessPool
@@ -37,7 +38,7 @@ def keep_freed_memory() -> None:
 class Processes:
     """Processes of one kind. One that crashes or hangs is replaced."""
 
-    def __init__(self, options: Options, size: int, threads: int, scores: bool, scratch: Path) -> None:
+    def __init__(self, options: Options, size: int, threads: int, scores: bool, scratch: Path | None) -> None:
         self.options, self.size, self.arguments = options, size, (options, threads, scores, scratch)
         self.pool = self._new_pool()
 
@@ -78,7 +79,7 @@ class LocalPool:
         CONSTS.sleep_unit = 0.02  # the pool takes several of these to stop
         self.options, self.numbers = options, numbers()
         self.groups: list[Processes] = []
-        self.scratch = TemporaryDirectory(prefix="inkml-", ignore_cleanup_errors=True)
+        self.scratch: Path | None = None  # for batches on their way to and from a GPU
         try:
             self.route = self._start(workers, cores or usable_cores(), files)
         except BaseException:
@@ -97,6 +98,7 @@ class LocalPool:
         if not devices:
             return [([first], [worker.decode, worker.judge, worker.finish])]
         self.groups.pop().close()  # and with it, its hold on the GPUs
+        self.scratch = Path(mkdtemp(prefix="inkml-"))
         devices = devices if files is None else devices[: max(1, files)]
         size = workers or max(1, min(MOST_WORKERS * len(devices), cores - len(devices)))
         decoders = [self._processes(size, 1, scores=False)]
@@ -107,13 +109,14 @@ class LocalPool:
 
     def _processes(self, size: int, threads: int, device: str | None = None, scores: bool = True) -> Processes:
         options = replace(self.options, device=device or self.options.device)
-        self.groups.append(Processes(options, size, threads, scores, Path(self.scratch.name)))
+        self.groups.append(Processes(options, size, threads, scores, self.scratch))
         return self.groups[-1]
 
     def close(self) -> None:
         for group in self.groups:
             group.close()
-        self.scratch.cleanup()
+        if self.scratch:
+            shutil.rmtree(self.scratch, ignore_errors=True)
 
     def score(self, jobs: Iterable[Job], count: int) -> Iterator[Scored]:
         """In order of completion, with at most two batches in flight for each process."""
@@ -139,7 +142,7 @@ class LocalPool:
     def _send(self, flying: dict[Future, Flight], parts: list[Part], leg: int, batch: Batch | Path) -> None:
         choices, steps = self.route[leg]
         processes = min(choices, key=lambda each: sum(flight.processes is each for flight in flying.values()))
-        target = Path(self.scratch.name, str(next(self.numbers))) if leg + 1 < len(self.route) else None
+        target = self.scratch / str(next(self.numbers)) if self.scratch and leg + 1 < len(self.route) else None
         # The pages of a batch that is merely slow get their full time when they are tried alone.
         timeout = self.options.timeout * (1 + max(part.size for part in parts) / BYTES_PER_TIMEOUT)
         files = tuple(each for each in (batch, target) if isinstance(each, Path))

@@ -50,7 +50,7 @@ class Batch:
 Step = Callable[[Options, Batch], Batch]
 
 
-def start(options: Options, threads: int, scores: bool, scratch: Path) -> None:
+def start(options: Options, threads: int, scores: bool, scratch: Path | None) -> None:
     os.chdir(options.directory)
     os.dup2(2, 1)  # stdout is for records, whatever a reader prints
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -66,10 +66,11 @@ def start(options: Options, threads: int, scores: bool, scratch: Path) -> None:
         torch.set_num_threads(threads)
 
 
-def _follow_parent(scratch: Path) -> None:
+def _follow_parent(scratch: Path | None) -> None:
     if parent := parent_process():
         parent.join()
-        shutil.rmtree(scratch, ignore_errors=True)
+        if scratch:
+            shutil.rmtree(scratch, ignore_errors=True)
         os._exit(1)
 
 
