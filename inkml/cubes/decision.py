@@ -11,8 +11,8 @@ from torch import Tensor
 from inkml.cubes.grouping import InkGroups
 from inkml.cubes.spectra import InkPixels
 from inkml.records import NO_EVIDENCE, Box, FieldResult, Region, Scores, verdict_of
+from inkml.writing.blobs import boxes_of
 from inkml.writing.ink_groups import strongest
-from inkml.writing.lines import boxes_of
 
 FEWEST_PIXELS = 60  # of a page or a field
 FEWEST_IN_REGION = 12
@@ -73,7 +73,9 @@ class InkedPage:
         labels, count = self.groups.labels, len(self.evidence)
         main_ink = self._amounts(self.line_of, int(self.line_of.max()) + 1).argmax(1)
         codes = self.word_of * count + labels
-        words, parts = (boxes_of(self.ink.x, self.ink.y, each) for each in (self.word_of, codes))
+        words, parts = (
+            boxes_of(self.ink.x.numpy(), self.ink.y.numpy(), each.numpy()) for each in (self.word_of, codes)
+        )
         sizes = self._amounts(self.word_of, len(words))
         lines = torch.zeros(len(words), dtype=torch.int64).index_put_((self.word_of,), self.line_of).numpy()
         calls = self.groups.close_calls

@@ -18,7 +18,7 @@ from inkml.io.page import Page
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box, CannotJudge, Finding, Zone
 from inkml.settings import Settings
-from inkml.writing.lines import boxes_of
+from inkml.writing.blobs import boxes_of
 from inkml.writing.zones import field_names
 
 LEAST_EXAMINED = 0.8  # of the writing, for a page to be called free of differences
@@ -129,7 +129,7 @@ def _unread_words(unread: np.ndarray, writing: Writing) -> list[Box]:
     word = writing.words[y, x].astype(int)
     lost = np.bincount(word)
     much = lost > (1 - LEAST_EXAMINED) * np.bincount(writing.words[writing.words >= 0])[: len(lost)]
-    return [box for box, own in zip(boxes_of(*map(torch.from_numpy, (x, y, word))), much, strict=True) if own]
+    return [box for box, own in zip(boxes_of(x, y, word), much, strict=True) if own]
 
 
 def spectrum_of(spectra: Tensor) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Luo et al.'s window, slid along one line of writing."""
 
-from dataclasses import replace
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
@@ -114,8 +113,7 @@ def window_records(
 
 def labelled_windows(ink: InkPixels, line_of: Tensor, labels: Tensor, settings: Settings) -> list[Window]:
     """The window view of pixels whose inks are already decided, with the paper's best two scores beside it."""
-    ink, labels = replace(ink, x=ink.x.cpu(), y=ink.y.cpu()), labels.cpu()
-    numbers, line_of = line_of.cpu().unique(return_inverse=True)
+    numbers, line_of = line_of.unique(return_inverse=True)
     lines = split_lines(ink, line_of, settings.window)
     windows = []
     for number, line, scores in zip(

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from inkml.cubes.marks import MarkedCube
 from inkml.features.filters import dilate, resize
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box, Zone
-from inkml.writing.blobs import FEWEST_PIXELS
+from inkml.writing.blobs import FEWEST_PIXELS, boxes_of, label_blobs, letter_height
 from inkml.writing.detection import SURE
-from inkml.writing.lines import assign_lines, boxes_of, mask_stroke_width, word_blobs
+from inkml.writing.lines import assign_lines
 from inkml.writing.sheet import flatten, marks_of
+from inkml.writing.words import join_strokes
 from inkml.writing.zones import field_of
 
 CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
@@ -80,9 +80,12 @@ def _words(marks: np.ndarray, owner: np.ndarray | None) -> tuple[np.ndarray, lis
     y, x = marks.nonzero()
     if not len(x):
         return words, [], np.zeros(0, int)
-    mask = torch.from_numpy(marks)
-    blobs = word_blobs(mask, mask_stroke_width(mask)).numpy()[y, x]
+    joined = label_blobs(join_strokes(marks, letter_height(marks)))[0]
+    # A cut between two lines is one row high, and its pixels go to a word beside it.
+    above, below = joined[(y - 1).clip(0), x], joined[(y + 1).clip(max=len(joined) - 1), x]
+    blobs = np.where(joined[y, x] > 0, joined[y, x], np.maximum(above, below))
+    blobs = np.where(blobs > 0, blobs, joined.max() + 1 + y)
     owners = np.zeros(len(x), int) if owner is None else owner[y, x].astype(int)
     _, first, word = np.unique(owners * (blobs.max() + 1) + blobs, return_index=True, return_inverse=True)
     words[y, x] = word
-    return words, boxes_of(*map(torch.from_numpy, (x, y, word))), owners[first]
+    return words, boxes_of(x, y, word), owners[first]

@@ -20,7 +20,8 @@ from inkml.io.page import Page
 from inkml.io.tables import read_table
 from inkml.records import InputError
 from inkml.settings import Settings
-from inkml.writing.lines import assign_lines, components
+from inkml.writing.blobs import label_blobs
+from inkml.writing.lines import assign_lines
 
 CPU = torch.device("cpu")
 AS_CUBE = Settings(kind="cube")
@@ -130,7 +131,7 @@ def move_strokes(cube: LabelledCube, host: int, share: float, rng: np.random.Gen
     count = round(share * len(own) / (1 - share))
     start = int(rng.integers(len(other) - count))
     moved = other.take(torch.arange(start, start + count))
-    pieces = components(moved.mask)[moved.y, moved.x].long()
+    pieces = moved.at(label_blobs(moved.mask.numpy())[0]).long()
     moved = moved.take(pieces.bincount()[pieces] >= 4)  # not the crumbs that the cut leaves
     span = int(moved.x[-1] - moved.x[0])
     left = int(rng.integers(int(own.x[0]), int(own.x[-1]) - span))

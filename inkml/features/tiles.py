@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from inkml.ops.devices import upload
+from inkml.ops.segments import Segments
 from inkml.records import Box
 
 CELL = 8
@@ -24,8 +24,7 @@ def segment_sums(values: Tensor, rows: np.ndarray, lengths: np.ndarray) -> Tenso
     >>> segment_sums(torch.tensor([[1.0], [2.0], [4.0]]), np.array([0, 1, 1, 2]), np.array([2, 2])).flatten()
     tensor([3., 6.])
     """
-    both = upload(torch.from_numpy(np.concatenate([rows, lengths.cumsum() - lengths])), values.device)
-    return functional.embedding_bag(both[: len(rows)], values.contiguous(), both[len(rows) :], mode="sum")
+    return Segments.of_runs(torch.tensor(rows), torch.tensor(lengths), values.device).sum(values)
 
 
 def ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -123,6 +123,7 @@ class Page:
                 else self.rgb().astype(np.uint8)
             )
         usable = np.arange(self.pixels.shape[2]) if usable is None else usable
+        usable = good if len(good := np.setdiff1d(usable, self.bad_bands)) else usable
         bands = usable if len(usable) == 3 else usable[[int(share * len(usable)) for share in (0.7, 0.45, 0.15)]]
         if self.wavelengths is not None and self.wavelengths.min() < 500:
             bands = usable[np.abs(self.wavelengths[usable, None] - (620, 545, 460)).argmin(0)]

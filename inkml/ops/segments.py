@@ -21,10 +21,16 @@ class Segments(NamedTuple):
 
     @classmethod
     def of(cls, labels: Tensor, count: int, device: torch.device | str) -> "Segments":
-        sizes = labels.bincount(minlength=count)
-        return cls(upload(labels.argsort(stable=True), device), upload(sizes.cumsum(0) - sizes, device))
+        return cls.of_runs(labels.argsort(stable=True), labels.bincount(minlength=count), device)
+
+    @classmethod
+    def of_runs(cls, rows: Tensor, lengths: Tensor, device: torch.device | str) -> "Segments":
+        """Consecutive runs of ``rows``, in which a row may recur."""
+        return cls(*upload(torch.cat([rows, lengths.cumsum(0) - lengths]), device).split([len(rows), len(lengths)]))
 
     def sum(self, values: Tensor, weights: Tensor | None = None) -> Tensor:
         """``[N, D] -> [count, D]``, with optional ``[N]`` weights."""
         weights = None if weights is None else weights.index_select(0, self.order)
-        return functional.embedding_bag(self.order, values, self.starts, mode="sum", per_sample_weights=weights)
+        return functional.embedding_bag(
+            self.order, values.contiguous(), self.starts, mode="sum", per_sample_weights=weights
+        )

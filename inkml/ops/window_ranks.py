@@ -41,7 +41,7 @@ class RankedBlocks:
         self.rank.scatter_(2, self.order, blocks.places.int().expand_as(self.order))
 
     def _held_ranks(self) -> Tensor:
-        """``[B, W, U, words]``: the ranks that a window holds, as bits, under the count of them up to that word."""
+        """``[B, W, U, words]``: the ranks that a window holds, as bits, under the count of those bits."""
         (batch, windows), size = self.blocks.starts.shape, len(self.blocks.places)
         words, places = -(-size // WORD), self.blocks.places.expand(batch, -1).contiguous()
         word = self.blocks.places[:, None] * words + self.rank // WORD
@@ -51,18 +51,18 @@ class RankedBlocks:
         for bounds, change in ((self.blocks.stops, bit), (self.blocks.starts, -bit)):
             window = torch.searchsorted(bounds.contiguous(), places, right=True)
             table.flatten(1).scatter_add_(1, (word + window[:, None] * (size * words)).flatten(1), change)
-        held = table[:, :-1].cumsum(1, dtype=torch.int32)
-        return (held & ~LOW_HALF).cumsum_(3).bitwise_or_(held.bitwise_and_(LOW_HALF))
+        return table[:, :-1].cumsum(1, dtype=torch.int32)
 
     def _neighbour_ranks(self) -> Tensor:
         """``[B, W, U, k]``. Those past the size of a window mean nothing."""
         held = self._held_ranks()
-        wanted = torch.arange(1, self.k + 1, dtype=torch.int32, device=held.device)
-        word = torch.searchsorted(held, (wanted << WORD).expand(*held.shape[:3], -1).contiguous())
-        found = held.gather(3, word.clamp_(max=held.shape[3] - 1))
-        entry = (found >> WORD).sub_(wanted).clamp_(min=0).add_(found.bitwise_and_(LOW_HALF), alpha=WORD)
+        counts = held.view(torch.int16)[..., 1::2].cumsum(3, dtype=torch.int16)
+        wanted = torch.arange(1, self.k + 1, dtype=counts.dtype, device=held.device)
+        word = torch.searchsorted(counts, wanted.expand(*held.shape[:3], -1).contiguous()).clamp_(max=held.shape[3] - 1)
+        from_top = counts.gather(3, word).sub_(wanted).clamp_(min=0)
+        entry = from_top.add(held.gather(3, word).bitwise_and_(LOW_HALF), alpha=WORD)
         bit = _set_bits(held.device).index_select(0, entry.flatten()).view_as(word)
-        return word.mul_(WORD).add_(bit)
+        return bit.add(word, alpha=WORD)
 
     def graph(self, with_directions: bool) -> Graph:
         ranks = self._neighbour_ranks()

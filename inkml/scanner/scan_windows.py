@@ -16,6 +16,6 @@ def windows_of(rgb: np.ndarray, finding: Finding, settings: Settings, device: to
     for region in finding.regions:
         line_map[region.box.slices] = region.line
     columns = (x, y, rgb[y, x].astype(np.float32), line_map[y, x], finding.ink_map[y, x])
-    across, down, spectra, lines, inks = (torch.from_numpy(each.copy()).to(device) for each in columns)
-    ink = InkPixels(across, down, spectra, (rgb.shape[0], rgb.shape[1]))
+    across, down, spectra, lines, inks = (torch.from_numpy(each.copy()) for each in columns)
+    ink = InkPixels(across, down, spectra.to(device), (rgb.shape[0], rgb.shape[1]))
     return labelled_windows(ink, lines.long(), inks.long(), settings)

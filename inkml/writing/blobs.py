@@ -23,6 +23,12 @@ def extents(values: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndar
     return low, high
 
 
+def boxes_of(x: np.ndarray, y: np.ndarray, labels: np.ndarray) -> list[Box]:
+    """The bounding box of each label from 0."""
+    (left, right), (top, bottom) = extents(x, labels), extents(y, labels)
+    return [Box(*each) for each in np.stack([left, top, right, bottom], 1).tolist()]
+
+
 def label_blobs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Labels from 1, and a row of x, y, width, height and area for each."""
     mask = np.ascontiguousarray(mask, bool)

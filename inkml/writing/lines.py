@@ -3,22 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
-from inkml.features.filters import dilate
 from inkml.records import Box
-from inkml.writing.blobs import letter_height, parted
 
 LINE_BREAK = 12  # word heights of empty space that end a line
-
-
-def components(mask: Tensor) -> Tensor:
-    """``[H, W]`` numbers of the 8-connected pieces from 1, and 0 elsewhere."""
-    labels = cv2.connectedComponents(mask.byte().cpu().contiguous().numpy(), connectivity=8)[1]
-    return torch.from_numpy(labels).to(mask.device)
 
 
 def mask_stroke_width(mask: Tensor | np.ndarray) -> float:
@@ -26,22 +17,6 @@ def mask_stroke_width(mask: Tensor | np.ndarray) -> float:
     count: Any = torch.count_nonzero if isinstance(mask, Tensor) else np.count_nonzero
     outline = count(mask[1:] != mask[:-1]) + count(mask[:, 1:] != mask[:, :-1])
     return float(2 * count(mask) / (outline * np.pi / 4 + 1e-9))
-
-
-def boxes_of(x: Tensor, y: Tensor, labels: Tensor) -> list[Box]:
-    """The bounding box of each label 0, 1, ... of the pixels at ``x``, ``y``."""
-    places, index = torch.stack([x, y], 1), labels[:, None].expand(-1, 2)
-    empty = places.new_zeros(int(labels.max()) + 1, 2)
-    low, high = (empty.scatter_reduce(0, index, places, how, include_self=False) for how in ("amin", "amax"))
-    return [Box(*corners) for corners in torch.cat([low, high + 1], 1).tolist()]
-
-
-def word_blobs(mask: Tensor, stroke_width: float) -> Tensor:
-    """``[H, W]`` numbers that are shared by strokes close enough to form a word."""
-    strokes = mask.cpu().numpy()
-    joined = dilate(mask, round(0.5 * stroke_width), round(1.5 * stroke_width)).cpu().numpy().astype(np.uint8)
-    blobs = components(torch.from_numpy(parted(joined, strokes, letter_height(strokes))).to(mask.device))
-    return blobs.where(blobs > 0, dilate(blobs, 1))  # the cuts themselves
 
 
 def assign_lines(boxes: Sequence[Box]) -> list[int]:

@@ -46,6 +46,7 @@ class Case(NamedTuple):
     make: Callable[[Bench], Contest]
     least_ratio: float | None = None
     most_megabytes: float | None = None
+    least_gpu_rate: float | None = None  # units a second, set for an H100
 
 
 def close(rtol: float, share: float = 1.0) -> Callable[[Any, Any], str]:
@@ -57,6 +58,10 @@ def close(rtol: float, share: float = 1.0) -> Callable[[Any, Any], str]:
         return f"{100 * agreeing:.4g}% within {rtol:g}"
 
     return check
+
+
+def as_ratio(ratio: float) -> str:
+    return f"{ratio:.3g}x as fast" if ratio >= 1 else f"{1 / ratio:.3g}x as long"
 
 
 def _best_time(work: Callable[[], Any]) -> tuple[float, Any]:
@@ -95,8 +100,10 @@ def measure(case: Case, bench: Bench) -> dict[str, Any]:
     if peers:
         row["peer"] = min(peers, key=lambda name: peers[name][0])
         row["ratio"] = row["peers, ms"][row["peer"]] / row["ms"]
-    if case.least_ratio and peers:
-        row["target"] = case.least_ratio
+    if case.least_gpu_rate and bench.device.type == "cuda":
+        row |= {"target": f"{case.least_gpu_rate:,.0f} a second", "met": 1e3 / row["ms"] >= case.least_gpu_rate}
+    elif case.least_ratio and peers:
+        row["target"] = as_ratio(case.least_ratio)
         row["met"] = row["ratio"] >= case.least_ratio and row["peak MB"] < (case.most_megabytes or np.inf)
     try:  # the first peer is the reference
         row["outputs"] = contest.check(ours, next(iter(peers.values()), (0, None))[1]) if contest.check else ""

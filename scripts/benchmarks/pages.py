@@ -25,6 +25,13 @@ from inkml.features.statistics import word_statistics
 from inkml.features.word import Word
 
 JUDGED = ("mixed_line", "multiple_inks", "not_differentiated", "differentiated")
+CHEQUE_TARGET, PAGE_TARGET = 1 / 5, 1 / 10  # of the speed of decoding alone
+REAL_PAGES = {
+    "phone photo, dense": "notes/phone-dense.jpg",
+    "phone photo, a page": "notes/phone-page.jpg",
+    "full page, flat-bed JPEG": "notes/notesB1.jpg",
+    "full page, flat-bed PNG": "collections/cvl/0002-1.png",
+}
 
 
 def python(*arguments: object, threads: int | None = None) -> str:
@@ -79,14 +86,59 @@ def _cheques(bench: Bench) -> Contest:
     return Contest(partial(_records, paths, bench), _decoding(paths), _all_judged, len(paths))
 
 
-def _decoded_cheques(bench: Bench) -> Contest:
+def _decoded_cheques(batch: int | None, bench: Bench) -> Contest:
+    """One `inkml.Scanner`, given each page alone or all of them at once."""
     pages = [np.asarray(Image.open(path)) for path in inputs.cheques(bench, 8)]
-    return Contest(lambda: [inkml.scan(page, device=bench.device).verdict for page in pages], {}, _all_judged, 8)
+    pages *= 8 if bench.device.type == "cuda" else 1
+    scanner, size = inkml.Scanner(device=bench.device, pictures=False), batch or len(pages)
+
+    def ours() -> list[str]:
+        return [each.verdict for first in range(0, len(pages), size) for each in scanner(pages[first : first + size])]
+
+    return Contest(ours, {}, _all_judged, len(pages))
+
+
+def _file(path: Path, bench: Bench) -> Contest:
+    def check(verdicts: list[str], _: Any) -> str:
+        return f"{_all_judged(verdicts, None)}; {len(inkml.scan(path, device=bench.device).regions)} regions"
+
+    return Contest(partial(_records, [path], bench), _decoding([path]), check)
 
 
 def _page(make: Callable[[], np.ndarray], bench: Bench) -> Contest:
     Image.fromarray(make()).save(path := bench.scratch / "page.jpg", quality=95)
-    return Contest(partial(_records, [path], bench), _decoding([path]), _all_judged)
+    return _file(path, bench)
+
+
+def _real_page(name: str, bench: Bench) -> Contest:
+    if bench.data is None:
+        raise Skip("no real data")
+    return _file(bench.data / name, bench)
+
+
+def _pdf(bench: Bench) -> Contest:
+    paths, document = inputs.cheques(bench, 8), bench.scratch / "cheques.pdf"
+    first, *rest = map(Image.open, paths)
+    first.save(document, save_all=True, append_images=rest, resolution=300, quality=100)
+    peers = {"inkml on the JPEG files": partial(_records, paths, bench)}
+    return Contest(partial(_records, [document], bench), peers, _all_judged, len(paths))
+
+
+def _reports(bench: Bench) -> Contest:
+    paths = inputs.cheques(bench, 16)
+
+    def scan(*options: str) -> Path:
+        out = Path(mkdtemp(dir=bench.scratch))
+        python("-m", "inkml", "scan", *paths, "--out", out, "--workers", 1, "--device", bench.device, *options)
+        return out
+
+    def check(ours: Path, plain: Path) -> str:
+        more = len(list(ours.rglob("*.html"))) - len(list(plain.rglob("*.html")))
+        assert more >= len(paths), f"{more} reports of {len(paths)} pages"
+        return "a report for each"
+
+    peers = {"inkml without --report": scan}
+    return Contest(partial(scan, "--report"), peers, check, len(paths), warm_up=list, in_subprocess=True)
 
 
 def _cube(method: str, options: dict, bench: Bench) -> Contest:
@@ -157,8 +209,15 @@ def word_cases() -> Iterator[Case]:
 
 
 def page_cases() -> Iterator[Case]:
-    yield Case("cheques, file to record", "API", "page", _cheques, 0.1)
-    yield Case("cheques, already decoded", "API", "page", _decoded_cheques)
+    yield Case("cheques, file to record", "API", "page", _cheques, CHEQUE_TARGET)
+    yield Case("cheques, decoded, one at a time", "API", "page", partial(_decoded_cheques, 1))
+    yield Case("cheques, decoded, in a batch", "API", "page", partial(_decoded_cheques, None), least_gpu_rate=300)
+    yield Case("a PDF of eight cheques", "API", "page", _pdf)
+    for name, path in REAL_PAGES.items():
+        yield Case(name, "API", "page", partial(_real_page, path), PAGE_TARGET)
+    for lines, words in ((12, 10), (25, 12)):
+        make = partial(_page, partial(inputs.simulated_scan, lines, words))
+        yield Case(f"full page, {lines * words} simulated words", "API", "page", make, PAGE_TARGET)
     pages = {
         "three words": partial(inputs.simulated_scan, 1, 1),
         "30 words": partial(inputs.simulated_scan, 4, 7),
@@ -177,5 +236,6 @@ def command_cases() -> Iterator[Case]:
     yield Case("inkml --help", "command", "run", _help)
     yield Case("one cheque from a cold start", "command", "run", partial(_cold, "scan"), 0.5)
     yield Case("compare from a cold start", "command", "run", partial(_cold, "compare"), 0.5)
+    yield Case("16 cheques with --report, with start-up", "command", "page", _reports)
     yield Case("267 cheques on one core, with start-up", "command", "page", partial(_archive, 1), 0.1)
     yield Case("267 cheques on two cores, with start-up", "command", "page", partial(_archive, 2), 1.7)

@@ -49,8 +49,9 @@ def _windows(score: str, cube: dict | None, bench: Bench, stride: int = 1, k: in
 def _equal_windows(bench: Bench) -> Contest:
     """Windows of one size, which is all that a plain batch can take."""
     points = torch.from_numpy(inputs.ink_spectra(inputs.simulated_cube(times=10))[0]).to(bench.device)
+    points = points.repeat(20 if bench.device.type == "cuda" else 1, 1)  # 200 lines, so that a GPU has work to do
     starts, sets = torch.arange(0, len(points) - 559, 6), points.unfold(0, 560, 6).mT
-    sets = sets if bench.device.type == "cuda" else sets[:64]
+    sets = sets[: 4096 if bench.device.type == "cuda" else 64]
     parts = sets.split(1024 if bench.device.type == "cuda" else 1)
     return Contest(
         lambda: [each.cpu() for each in ops.window_scores(points, starts, starts + 560, ["p2p", "inflo"]).values()],
@@ -89,11 +90,11 @@ def _sets(score: str, count: int, size: int, bands: int, k: int, bench: Bench) -
 
 
 def window_cases() -> Iterator[Case]:
-    for score in ("p2p", "lof", "inflo", "cof"):
-        target = 40 if score == "cof" else 10
-        yield Case(f"{score}, real cube", "API", "window", partial(_windows, score, None), target)
+    for score, least in {"p2p": 15, "lof": 20, "inflo": 15, "cof": 80}.items():
+        yield Case(f"{score}, real cube", "API", "window", partial(_windows, score, None), least)
+        yield Case(f"{score}, real cube, stride 10", "API", "window", partial(_windows, score, None, stride=10), 5)
+    yield Case("cof, 33 bands", "API", "window", partial(_windows, "cof", {}))
     variants: dict[str, tuple[dict | None, dict]] = {
-        "real cube, stride 10": (None, {"stride": 10}),
         "real cube, stride 100": (None, {"stride": 100}),
         "real cube, k = 5": (None, {"k": 5}),
         "real cube, k = 100": (None, {"k": 100}),
@@ -107,7 +108,7 @@ def window_cases() -> Iterator[Case]:
         for score in ("lof", "inflo") if "k" in options else ("p2p", "lof", "inflo"):
             target = 2 if options.get("stride") == WIDTH else None
             yield Case(f"{score}, {name}", "API", "window", partial(_windows, score, cube, **options), target)
-    yield Case("p2p + inflo, windows of 560 points", "API", "window", _equal_windows, 5)
+    yield Case("p2p + inflo, windows of 560 points", "API", "window", _equal_windows, 5, least_gpu_rate=200_000)
 
 
 def batch_cases() -> Iterator[Case]:
@@ -123,4 +124,11 @@ def large_cases() -> Iterator[Case]:
         for bands in (3, 33, 149):
             for score in ("lof", "inflo"):
                 make = partial(_sets, score, 1, size, bands, 20)
-                yield Case(f"{score}, one set of {size:,} x {bands}", "API", "set", make, 1, 2000)
+                yield Case(
+                    f"{score}, one set of {size:,} x {bands}",
+                    "API",
+                    "set",
+                    make,
+                    2 if (score, size, bands) == ("lof", 100_000, 3) else 1,
+                    2000,
+                )

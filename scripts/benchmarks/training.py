@@ -90,7 +90,7 @@ def _hydra(overrides: str, bench: Bench) -> Contest:
 
 
 def training_cases() -> Iterator[Case]:
-    yield Case("the paper's MLP, all folds", "API", "model", _paper_folds, 2)
+    yield Case("the paper's MLP, all folds", "API", "model", _paper_folds, 2, least_gpu_rate=PAPER_FOLDS / 30)
     yield Case("train the encoder, 300 steps", "Hydra", "run", partial(_hydra, "train model.steps=300"))
     sweep = "evaluate -m model=paper_mlp model.steps=500 split=random_pairs seed=0,1,2"
     yield Case("sweep of three MLPs", "Hydra", "run", partial(_hydra, sweep))
