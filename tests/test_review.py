@@ -103,7 +103,7 @@ def test_every_row_leads_to_its_own_report_after_calibrating_resuming_and_rescan
     assert run("scan", ".", "--out", out, "--workers", 1)[0] == 0
     (row,) = follow_every_row(out, "calibrated.jsonl")
     assert row["outdated"] and row["sha256"] == hashlib.sha256(Path("scan.png").read_bytes()).hexdigest()
-    assert "Out of date" in (out / f"{old}.html").read_text()
+    assert "Out of date" in (out / f"{old}.html").read_text() and not (out / f"{old}.1.mask.png").exists()
     assert "scanned after the review budget was set" in (out / "calibrated.html").read_text()
 
     next(out.glob("reports/*/three*.html")).unlink()
@@ -135,13 +135,15 @@ def test_reports_on_demand(run, samples, tmp_path, monkeypatch):
     assert re.search(r"separates the inks best \d+ nm", text_of(next(out.glob("reports/*/*cube*.html")).read_text()))
     assert "0 written, 2 current" in run("report", out)[2]
 
+    Path(tmp_path / "archive" / ALTERED).write_bytes((samples / CLEAN).read_bytes())
+    assert f"{ALTERED}: has changed since it was scored" in run("report", out)[2]
+
     whole = (out / "results.jsonl").read_text()
     model, score = records(out / "results.jsonl")[0]["model"], row["score"]
     for old, new, status, cause in (
         (model["weights"], "0" * 64, 2, "other weights"),
         (f'"inkml": "{model["inkml"]}"', '"inkml": "0.0.1"', 2, "inkml 0.0.1"),
         (f'"score": {score}', f'"score": {score - 1}', 1, "no longer gives the result"),
-        (row["sha256"], "0" * 64, 1, "has changed since it was scored"),
         (f"archive/{CLEAN}", "archive/gone.png", 1, "no longer there"),
     ):
         (out / "results.jsonl").write_text(whole.replace(old, new, 1))

@@ -1,6 +1,7 @@
 """People's verdicts on pages, matched to a run's records."""
 
 import math
+import re
 from collections import defaultdict
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -57,7 +58,7 @@ def _answer(row: Row) -> bool | None:
     column = "altered" if row.cells.get("altered") else "decision"
     if not (text := row.cells.get(column)):
         return None
-    answer = ANSWERS.get(text.lower().replace(",", ".").removesuffix(".00").removesuffix(".0"))
+    answer = ANSWERS.get(re.sub(r"(?<=\d)([.,]0+)?(e\+?0+)?$", "", text.lower()))  # 1.0 and 1E+00 are 1
     if answer is None:
         raise row.error(f"{column} is {text!r}; expected confirmed or dismissed, 1 or 0, yes or no, true or false")
     return answer

@@ -34,7 +34,7 @@ PARTS = {
 def chosen_documents(results: Path, top: int | None, ranks: Collection[int]) -> list[list[dict]]:
     """The records of each document with a page among the queue's first ``top`` or its ``ranks``, or else flagged."""
     budget = budget_for(results)
-    rows = ranked([row_of(record, budget) for record in read_records(results)])
+    rows = ranked(row_of(record, budget) for record in read_records(results))
     if max(ranks, default=0) > len(rows):
         raise SettingsError(f"--rank {max(ranks)}: {results} holds {len(rows)} pages")
     pages = rows[: top or 0] + [rows[rank - 1] for rank in ranks] or [row for row in rows if row.flagged]
@@ -50,22 +50,35 @@ def write_reports(
 ) -> Iterator[Path | InputError | None]:
     """For each document its new report, why it has none, or None if its report was current."""
     folder, notes = folder.resolve(), read_notes(folder)
-    model = str(Path(model).resolve()) if model and Path(model).is_file() else model or notes.get("model", "default")
+    weights = str(Path(model).resolve()) if model and Path(model).is_file() else model or notes.get("model", "default")
     scanners: dict[str, Scanner] = {}
-    for records in documents:
-        if is_current(folder, records):
-            yield None
-            continue
+
+    def write(records: list[dict]) -> Path | None:
         source, identity = source_of(records[0], folder), records[0].get("model", {})
+        _check_version(identity)
+        _check_unchanged(source, records)
+        if is_current(folder, records):
+            return None
         windows = any("windows" in record for record in records)
-        key = json.dumps([identity, windows])
+        with chdir(_directory(notes, folder)):
+            if (key := json.dumps([identity, windows])) not in scanners:
+                scanners[key] = _scanner(identity, weights, device, windows)
+            return write_report(list(_sections(records, source, folder, scanners[key])))
+
+    for records in documents:
         try:
-            with chdir(_directory(notes, folder)):
-                scanners[key] = scanners.get(key) or _scanner(identity, model, device, windows)
-                outcome: Path | InputError = write_report(list(_sections(records, source, folder, scanners[key])))
+            yield write(records)
         except InputError as error:
-            outcome = error
-        yield outcome
+            yield error
+
+
+def _check_unchanged(source: Path, records: list[dict]) -> None:
+    if all(record["verdict"] == "error" for record in records):  # their report shows nothing of the file
+        return
+    if not source.exists():
+        raise InputError(f"{source}: is no longer there, so no report was written")
+    if open_document(source).sha256() != records[0].get("sha256"):
+        raise InputError(f"{source}: has changed since it was scored, so no report was written; scan it again")
 
 
 def _directory(notes: dict[str, Any], folder: Path) -> Path:
@@ -74,12 +87,15 @@ def _directory(notes: dict[str, Any], folder: Path) -> Path:
     return next((place for place in reversed(places) if place.is_dir()), Path.cwd())
 
 
-def _scanner(identity: dict[str, Any], model: str, device: str, windows: bool) -> "Scanner":
+def _check_version(identity: dict[str, Any]) -> None:
     if (version := identity.get("inkml")) != __version__:
         raise SettingsError(
             f"these pages were scored by inkml {version}, whose results inkml {__version__} cannot repeat; "
             "scan them again with --report into another folder"
         )
+
+
+def _scanner(identity: dict[str, Any], model: str, device: str, windows: bool) -> "Scanner":
     from inkml.scanner.predictor import Scanner
 
     zones = [Zone(*each) for each in identity.get("fields", ())] or None
@@ -94,11 +110,6 @@ def _sections(records: list[dict], source: Path, folder: Path, scanner: "Scanner
     from inkml.scanner.predictor import Task
 
     document = open_document(source)
-    if any(record["verdict"] != "error" for record in records):
-        if not source.exists():
-            raise InputError(f"{source}: is no longer there, so it gets no report")
-        if document.sha256() != records[0]["sha256"]:
-            raise InputError(f"{source}: has changed since it was scored, so it gets no report; scan it again")
     for record in records:
         boxes = [Box(*each) for each in record["boxes"]] if "boxes" in record else None
         failed = record["verdict"] == "error"
@@ -106,7 +117,7 @@ def _sections(records: list[dict], source: Path, folder: Path, scanner: "Scanner
         (result,) = scanner.judge([Task(page, boxes, record["path"], record["page"], record["sha256"])])
         if not _agrees(result, record):
             raise InputError(
-                f"{source}: page {record['page']} no longer gives the result in its record, so it gets no report; "
+                f"{source}: page {record['page']} no longer gives the result in its record, so no report was written; "
                 "try the --device that scanned it, or scan it again with --report"
             )
         yield draw_section(folder, _as_recorded(result, record), record, page if isinstance(page, Page) else None)

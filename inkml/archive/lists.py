@@ -117,40 +117,42 @@ def row_of(record: Record, budget: Budget) -> Row:
     return Row.of(record, document_key(record), budget.threshold(record["kind"], threshold_of(record)))
 
 
-def ranked(rows: list[Row]) -> list[Row]:
+def ranked(rows: Iterable[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: row.rank)
 
 
 def _queue(results: Path, calibration: dict[str, Any] | None) -> str:
     folder, budget = results.parent, budget_for(results)
-    rows, sources, has_reports = [], {}, (folder / files.FOLDER).is_dir()
-    for key, group in groupby(read_records(results), document_key):
+    pages: dict[tuple[str, int], Row] = {}  # a stopped rescan leaves a page's new record after its old one
+    sources, has_reports = {}, (folder / files.FOLDER).is_dir()
+    for (key, _), group in groupby(read_records(results), lambda each: (document_key(each), each.get("sha256"))):
         records = list(group)
         own = [row_of(record, budget) for record in records]
-        rows += _with_report(own, records, results, budget) if has_reports else own
+        pages |= {(key, row.page): row for row in (_with_report(own, records, folder, budget) if has_reports else own)}
         sources[key] = records[0]["path"], (records[0].get("source") or {}).get("absolute")
+    if results.name == RESULTS:  # another file may be an old copy
+        for stem in {row.outdated for row in pages.values() if row.outdated}:
+            files.retire_report(folder / stem)
     # Files that were scanned under one name, from different folders, are told apart.
     uses = Counter(name for name, _ in sources.values())
     names = {key: place if place and uses[name] > 1 else name for key, (name, place) in sources.items()}
-    rows = [row._replace(name=names[row.document]) for row in ranked(rows)]
+    rows = [row._replace(name=names[row.document]) for row in ranked(pages.values())]
     is_origin = calibration is not None and bool(budget.thresholds) and calibration["results"] == results.name
     changed = calibration is not None and is_origin and calibration["scores"] != scores_key(row.score for row in rows)
     return queue_html(rows, budget, read_notes(folder).get("passed_over", {}), changed)
 
 
-def _with_report(rows: list[Row], records: list[dict], results: Path, budget: Budget) -> list[Row]:
-    """Link a document's rows to its report, if that shows their records. If it does not, the report says so."""
+def _with_report(rows: list[Row], records: list[dict], folder: Path, budget: Budget) -> list[Row]:
+    """Link a document's rows to its report, if that shows their records."""
     stem = files.report_stem(records[0])
-    if not (report := results.parent / f"{stem}.html").is_file():
+    if not (report := folder / f"{stem}.html").is_file():
         return rows
     contents, fingerprints = files.contents_of(report), [files.fingerprint(record) for record in records]
     if contents is None:  # one of 0.1, which ends with its file's hash
         is_right = f"<td>{records[0].get('sha256') or 'not read'}</td>".encode() in report.read_bytes()[-20_000:]
-        return [row._replace(report=stem * is_right, outdated=not is_right) for row in rows]
+        return [row._replace(report=stem) if is_right else row._replace(outdated=stem) for row in rows]
     if contents.pages.issuperset(fingerprints):
         if contents.budget != str(budget):
             files.apply_budget(report, budget)
         return [row._replace(report=stem, fingerprint=own) for row, own in zip(rows, fingerprints, strict=True)]
-    if contents.pages and results.name == RESULTS:
-        files.mark_outdated(report, "The file has been scanned again since, and has changed or given another result.")
-    return [row._replace(outdated=True) for row in rows]
+    return [row._replace(outdated=stem) for row in rows]

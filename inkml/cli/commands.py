@@ -121,7 +121,7 @@ def scan(options: Namespace) -> int:
         if out:
             refresh_index(store, scoring, passed_over)
     if out or passed_over or verdicts.total() > 1:
-        print(summary(verdicts, cautions, passed_over), file=sys.stderr)
+        print(summary(verdicts, cautions, passed_over, scoring.settings.threshold), file=sys.stderr)
     if out:
         print(printable(f"Open {out / 'index.html'}"), file=sys.stderr)
     return int(verdicts["error"] > 0)

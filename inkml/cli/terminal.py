@@ -17,6 +17,8 @@ def printable(text: str) -> str:
 def page_lines(record: Mapping[str, Any]) -> str:
     page = f", page {record['page']}" if record["page"] > 1 else ""
     lines = [f"{record['path']}{page}: {record['verdict']} ({record['reason'] or _score(record['score'])})"]
+    if record["ink_verdict"] != record["verdict"]:
+        lines.append(f"  the ink shows: {record['ink_verdict']}; the verdict follows the threshold")
     for field in record.get("fields") or ():
         lines.append(f"  {field['name']}: {field['verdict']} ({_score(field['score'])})")
     if record["caution"]:
@@ -28,11 +30,16 @@ def _score(score: float | None) -> str:
     return "not judged" if score is None else "nothing to compare" if score == NO_EVIDENCE else f"score {score:+.2f}"
 
 
-def summary(verdicts: Counter[str], cautions: Counter[str], passed_over: Counter[str]) -> str:
+def summary(verdicts: Counter[str], cautions: Counter[str], passed_over: Counter[str], threshold: float) -> str:
     def listed(names: tuple[str, ...]) -> str:
         return ", ".join(f"{verdicts[name]} {name}" for name in names)
 
     lines = [f"{_counted(verdicts.total(), 'page')}: {listed(get_args(Judged))}."]
+    if threshold:
+        lines.append(
+            f"THRESHOLD: these verdicts follow {threshold:g}, for scans and cubes alike; "
+            "each record's ink_verdict says what the ink shows."
+        )
     if unjudged := sum(verdicts[name] for name in get_args(Unjudged)):
         lines.append(f"NOT JUDGED: {unjudged} ({listed(get_args(Unjudged))}). These pages are not clean.")
     if cautions:

@@ -15,7 +15,7 @@ from inkml.records import Box, PageResult
 from inkml.report import charts, closeups
 from inkml.report.colours import ink_colour, rgb
 from inkml.report.enhancement import best_band, enhance
-from inkml.report.files import Record, fingerprint, report_stem, write_whole
+from inkml.report.files import Record, contents_of, fingerprint, remove_pictures, report_stem, write_whole
 from inkml.report.flags import Budget, flag
 from inkml.report.overlay import encode, fit_within, overlay, thumbnail, writing_box, zones_of
 from inkml.report.templating import render
@@ -39,6 +39,7 @@ def draw_section(folder: Path, result: PageResult, record: Record, cube: Page | 
     """Also writes the page's pictures under ``folder``. ``cube`` is the page itself, if single bands can be shown."""
     stem = folder / f"{report_stem(record)}.{result.page}"
     stem.parent.mkdir(parents=True, exist_ok=True)
+    remove_pictures(folder / report_stem(record), [result.page])
     short = long = evidence = None
     if result.score is not None:
         facts = (result.kind or "scan", result.score, result.model["settings"]["threshold"], Budget())
@@ -55,6 +56,8 @@ def write_report(sections: Sequence[Section]) -> Path:
     """From all of a document's pages, in order."""
     folder, record = sections[0][:2]
     path = folder / f"{report_stem(record)}.html"
+    if earlier := contents_of(path):  # the file may have had more pages
+        remove_pictures(path.with_suffix(""), range(len(sections) + 1, len(earlier.pages) + 1))
     write_whole(path, render("report.html", name=Path(record["path"]).name, pages=sections, record=record))
     return path
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from inkml.report.flags import Budget, reflagged
 FOLDER = "reports"
 CONTENTS = re.compile(r'<meta name="inkml-pages" content="([^"]*)" data-budget="([^"]*)">')
 NOTICE = re.compile(r'(?:<p class="outdated" role="alert">.*?</p>)?<h1')
+PICTURES = ("thumb.jpg", "overlay.png", "mask.png")
 MOVES_WITH_THE_FILE = ("path", "source", "reason")
 
 Record = Mapping[str, Any]
@@ -55,6 +56,19 @@ def is_current(folder: Path, records: Sequence[Record]) -> bool:
 def apply_budget(report: Path, budget: Budget) -> None:
     html = CONTENTS.sub(lambda found: _contents_tag(found[1], str(budget)), report.read_text("utf-8"), count=1)
     write_whole(report, reflagged(html, budget))
+
+
+def retire_report(stem: Path) -> None:
+    """Mark a report that its records have left behind. The pictures beside it cannot be marked, so they go."""
+    if (contents := contents_of(report := Path(f"{stem}.html"))) and contents.pages:
+        remove_pictures(stem, range(1, len(contents.pages) + 1))
+        mark_outdated(report, "The file has been scanned again since, and has changed or given another result.")
+
+
+def remove_pictures(stem: Path, pages: Iterable[int]) -> None:
+    for page in pages:
+        for name in PICTURES:
+            Path(f"{stem}.{page}.{name}").unlink(missing_ok=True)
 
 
 def mark_outdated(page: Path, notice: str) -> None:

@@ -30,7 +30,7 @@ class Row(NamedTuple):
     fields: str
     report: str = ""  # its stem, if it agrees with the record
     fingerprint: str = ""  # empty for a report of 0.1
-    outdated: bool = False
+    outdated: str = ""  # its stem, if it does not
 
     @classmethod
     def of(cls, record: Record, document: str, threshold: float) -> "Row":

@@ -1,5 +1,6 @@
 """Each finding in plain words."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -103,6 +104,6 @@ def without_options(reason: str | None) -> str:
     >>> without_options("no handwriting was found; if there is some, mark it with --regions")
     'No handwriting was found.'
     """
-    first, *rest = (reason or "").split("; ")
-    text = "; ".join([first, *(part for part in rest if " --" not in part and "=" not in part)]).rstrip(".")
+    first, *rest = re.split("(?=; |, or, )", reason or "")
+    text = "".join([first, *(part for part in rest if " --" not in part and "=" not in part)]).rstrip(".")
     return text and f"{text if ': ' in first else text[0].upper() + text[1:]}."

@@ -47,7 +47,7 @@ class Decisions {
     const bare = (cell) => cell.startsWith("'") && FORMULA.test(cell) ? cell.slice(1) : cell;
     const changes = new Map(), counts = {loaded: 0, replaced: 0, changed: 0, absent: 0};
     for (const {line, path, page, decision, altered, note = "", sha256} of readTable(text)) {
-      const word = (decision || altered || "").trim(), answer = ANSWERS.get(word.toLowerCase().replace(/[.,]0+$/, ""));
+      const word = (decision || altered || "").trim(), answer = ANSWERS.get(word.toLowerCase().replace(/^(\d)([.,]0+)?(e\+?0+)?$/, "$1"));
       if (answer === undefined) throw new Error(`row ${line}: the decision is "${word}"; expected confirmed or dismissed`);
       const number = page?.trim() ? Number(page.replace(",", ".")) : null, hash = sha256?.trim().toLowerCase();
       if (number !== null && !Number.isInteger(number)) throw new Error(`row ${line}: the page is "${page}"; expected a number`);
