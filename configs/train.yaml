@@ -12,6 +12,7 @@ defaults:
   - override hydra/sweeper: grid
 
 hydra:
+  output_subdir: null  # inkml writes .hydra/ itself, once it knows that the folder is not another run's
   job:
     name: train
   run:

@@ -17,8 +17,9 @@ DOCS = ROOT / "docs"
 BRIEF = ["model.steps=3", "split.max_folds=1", "trainer.parallel_folds=1"]
 
 
-def example(page):
-    return re.search(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def example(page, containing=""):
+    blocks = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+    return next(block for block in blocks if containing in block)
 
 
 def commands(page):
@@ -38,6 +39,10 @@ def users_files(inks, tmp_path, monkeypatch):
         sheet, words = write_page([[Phrase("pay six ten", ink) for ink in own]], SCAN_SCALE, rng)
         Image.fromarray(scan := sheet.scan()).save(name := f"archive/{number}.png")
         rows += [f"{name},{','.join(map(str, word.box))},{word.phrase.ink.name}" for word in words]
+    Path("photos").mkdir()
+    for number in range(2):
+        photo = write_page([[Phrase("forty seven thousand only", inks[number])]], SCAN_SCALE, rng)[0].scan()
+        Image.fromarray(photo).save(f"photos/{number}.jpg", quality=95)
     Path("words.csv").write_text("\n".join(rows))
     Path("labels.csv").write_text("path,altered\narchive/0.png,1\narchive/1.png,0\n")
     Path("cheque-fields.csv").write_text(re.search(r"```csv\n(.*?)```", (DOCS / "reviewing.md").read_text(), re.S)[1])
@@ -70,9 +75,16 @@ def test_scanning_example(samples, tmp_path, monkeypatch, capsys):
     assert capsys.readouterr().out.startswith("mixed_line")
 
 
+@pytest.mark.usefixtures("users_files")
+def test_a_users_own_trainer(capsys):
+    exec(example("training.md", "InkModule").replace("max_steps=1200", "max_steps=3").replace("views=4", "views=1"), {})
+    assert capsys.readouterr().out.split()[-1] in ("mixed_line", "not_differentiated", "multiple_inks")
+    assert "validation/loss" in next(Path("logs").rglob("metrics.csv")).read_text()
+
+
 def test_a_users_model_and_data_set(run, tmp_path, monkeypatch):
     pytest.importorskip("hydra")
-    (tmp_path / "my_inks.py").write_text(example("training.md"))
+    (tmp_path / "my_inks.py").write_text(example("training.md", "class MeanColour"))
     monkeypatch.syspath_prepend(tmp_path)
     arguments = re.search(r"PYTHONPATH=\. inkml (.*)", (DOCS / "training.md").read_text())[1].split()
     assert run(*arguments, "+data.options.documents=16", f"hydra.run.dir={tmp_path}/run")[0] == 0

@@ -9,6 +9,7 @@ from sklearn.metrics import log_loss, roc_auc_score
 from inkml.data.descriptions import describe_pairs
 from inkml.data.splits import make_folds
 from inkml.evaluation import metrics
+from inkml.models.pair_model import initialise
 from inkml.models.paper_mlp import PaperMLP
 from inkml.models.weights import fingerprint, load_model, save_model
 from inkml.records import InputError
@@ -17,7 +18,7 @@ from inkml.training.calibration import fit_line, pens_to_leave_out
 from inkml.training.config import Sampling, TrainConfig
 from inkml.training.encoder_batches import Batches
 from inkml.training.finder_recipe import FinderRecipe
-from inkml.training.loop import Job
+from inkml.training.loop import Job, PairTraining, train
 from inkml.training.paper_mlp import PaperMLPDataModule, PaperMLPModule
 from inkml.training.recipes import fit_models
 from inkml.training.stack import StackModule
@@ -125,9 +126,29 @@ def test_early_stopping_keeps_the_best_weights(simulated_words, tmp_path):
     assert_same_weights(stopped, fit(simulated_words, tmp_path / "b", "paper_mlp", **{"model.steps": last - 10})[0])
 
 
-def test_two_processes_give_the_result_of_one(simulated_words, tmp_path):
-    (one,), (two,) = (fit(simulated_words, tmp_path / str(n), "paper_mlp", **{"device.count": n}) for n in (1, 2))
-    assert_same_weights(one, two)
+def test_a_users_subclass_of_pair_training(simulated_words, tmp_path):
+    job, (fold,) = prepare(
+        simulated_words, tmp_path, "paper_mlp", **{"split.validation": "pairs", "trainer.patience": 9}
+    )
+    (words, pairs), model, steps = describe_pairs(simulated_words, PaperMLP), PaperMLP(), []
+    initialise(model, 0)
+    model.mean[:], model.scale[:] = words.features.mean(0), words.features.std(0)
+
+    class Mine(PairTraining):
+        def loss(self, step):
+            steps.append(step)
+            logits = self.model.compare(*self.model.embed(self.words)[:, pairs[fold.train]].unbind(2))
+            truth = torch.from_numpy(simulated_words.different[fold.train]).float()
+            return torch.nn.functional.binary_cross_entropy_with_logits(logits[0], truth)[None]
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.model.parameters(), 0.05)
+
+    validating = torch.from_numpy(np.isin(np.arange(len(pairs)), fold.validation))[None]
+    before = metrics.auc(model(words, pairs).numpy(), simulated_words.different)
+    trained = train(Mine(model, job, words, pairs, validating), job, "mine", 42)
+    assert steps == list(range(42))
+    assert metrics.auc(trained(words, pairs).numpy(), simulated_words.different) > before + 0.1
 
 
 @pytest.mark.parametrize("settings", [{"trainer.precision": "bf16-mixed"}, {"device.count": 2}])
@@ -191,12 +212,15 @@ def test_a_mislabelled_page_does_not_flatten_the_calibration():
     assert fit_line(logits, different, label_noise=0.03)[0] == pytest.approx(1, abs=0.3)
 
 
-def test_the_papers_mlp_trains_alike_on_every_device(simulated_words, tmp_path, device):
+@pytest.mark.parametrize("kind", ["paper_mlp", "default"])
+def test_training_gives_the_same_on_every_device(simulated_words, kind, tmp_path, each_device):
+    brief = {"model.steps": 7, "split.validation": "documents", "trainer.patience": 3, "trainer.workers": 0}
     (here,), (there,) = (
-        fit(simulated_words, tmp_path / str(number), "paper_mlp", **{"device.kind": kind})
-        for number, kind in enumerate(("cpu", str(device)))
+        fit(simulated_words, tmp_path / str(number), kind, **brief, **{"device.kind": device})
+        for number, device in enumerate(("cpu", str(each_device)))
     )
-    torch.testing.assert_close(there.state_dict(), here.state_dict(), rtol=1e-2, atol=1e-3)
+    described = describe_pairs(simulated_words, type(here))
+    torch.testing.assert_close(there.member_logits(*described), here.member_logits(*described), rtol=1e-2, atol=1e-2)
 
 
 @pytest.mark.parametrize(

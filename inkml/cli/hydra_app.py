@@ -13,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 
 from inkml.archive.pool import keep_freed_memory
 from inkml.cli import sweeper
+from inkml.cli.overrides import with_quoted_paths
 from inkml.data.sources import DataSource
 from inkml.evaluation.config import RunConfig
 from inkml.records import InputError
@@ -41,13 +42,22 @@ def typed(config: DictConfig, command: str, sweeping: bool) -> RunConfig:
     return validated(RunConfig, values)
 
 
+def save_config(config: DictConfig, folder: Path) -> None:
+    """As Hydra would, but it does so before a run can refuse its folder."""
+    context = HydraConfig.get()
+    folder.mkdir(exist_ok=True)
+    for name, own in (("config", config), ("hydra", {"hydra": context}), ("overrides", context.overrides.task)):
+        (folder / f"{name}.yaml").write_text(OmegaConf.to_yaml(own), encoding="utf-8")
+
+
 def task(config: DictConfig) -> dict:
     from inkml.evaluation.runs import run
 
     context = HydraConfig.get()
-    command, sweeping, folder = context.job.name, context.mode == RunMode.MULTIRUN, Path(context.runtime.output_dir)
+    command: Any = context.job.name
+    sweeping, folder = context.mode == RunMode.MULTIRUN, Path(context.runtime.output_dir)
     try:
-        results = run(command, typed(config, command, sweeping), folder)  # type: ignore[arg-type]
+        results = run(command, typed(config, command, sweeping), folder, lambda: save_config(config, folder / ".hydra"))
     except (SettingsError, InputError, FloatingPointError) as error:
         if sweeping:
             raise
@@ -63,7 +73,7 @@ def task(config: DictConfig) -> dict:
 def run_hydra(command: str, arguments: list[str]) -> int:
     register_schemas()
     keep_freed_memory()
-    sys.argv = [f"inkml {command}", *arguments]
+    sys.argv = [f"inkml {command}", *with_quoted_paths(arguments)]
     try:
         hydra.main("pkg://inkml.configs", command, version_base="1.3")(task)()
     except SystemExit as stop:

@@ -3,6 +3,7 @@
 Hydra's own sweeper stops at the first failed trial, and its Optuna plugin pins Optuna below 3.
 """
 
+import csv
 import itertools
 import logging
 import math
@@ -22,13 +23,14 @@ from hydra.plugins.sweeper import Sweeper
 from hydra.types import HydraContext, TaskFunction
 from omegaconf import DictConfig, OmegaConf
 
-from inkml.evaluation.outputs import markdown, write_table
+from inkml.evaluation.outputs import FolderTaken, markdown, write_table
+from inkml.io.tables import as_text
 from inkml.settings import SettingsError
 
 log = logging.getLogger("inkml")
 # Hydra takes plugins only from this namespace. An alias keeps inkml out of every other Hydra program's start-up.
 PLUGIN_MODULE = "hydra_plugins.inkml"
-SIGNS = {"cllr": 1, "accuracy": -1, "auc": -1}
+DIRECTIONS = {"cllr": "minimize", "accuracy": "maximize", "auc": "maximize", "page_recall": "maximize"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,12 @@ class Trial:
     validation: dict[str, Any]
     problem: str = ""
 
+    def figure(self, name: str) -> float | None:
+        """A figure stands alone, or as the ``value`` beside its interval."""
+        found = self.validation.get(name)
+        found = found.get("value") if isinstance(found, dict) else found
+        return found if isinstance(found, int | float) and math.isfinite(found) else None
+
 
 class RankingSweeper(Sweeper):
     """Ranks trials on their validation pairs. Test figures stay in each trial's folder and play no part."""
@@ -45,9 +53,16 @@ class RankingSweeper(Sweeper):
     __module__ = PLUGIN_MODULE
 
     def __init__(
-        self, metric: str, params: dict[str, str], trials: int | None = None, batch: int = 1, seed: int = 0
+        self,
+        metric: str,
+        direction: str | None,
+        params: dict[str, str],
+        trials: int | None = None,
+        batch: int = 1,
+        seed: int = 0,
     ) -> None:
         self.metric, self.params, self.trials, self.batch, self.seed = metric, params, trials, batch, seed
+        self.direction = direction or DIRECTIONS.get(metric)
         self.done: list[Trial] = []
 
     def setup(self, *, hydra_context: HydraContext, task_function: TaskFunction, config: DictConfig) -> None:
@@ -56,8 +71,11 @@ class RankingSweeper(Sweeper):
 
     def sweep(self, arguments: list[str]) -> list[Trial]:
         assert self.hydra_context is not None and self.config is not None
-        if self.metric not in SIGNS:
-            raise HydraException(f"hydra.sweeper.metric must be one of {', '.join(SIGNS)}")
+        if self.direction not in ("minimize", "maximize"):
+            raise HydraException(
+                f"hydra.sweeper.metric must be one of {', '.join(DIRECTIONS)}; "
+                "for another validation figure, set hydra.sweeper.direction to minimize or maximize"
+            )
         parser = OverridesParser.create(self.hydra_context.config_loader)
         given = parser.parse_overrides([*(f"{key}={value}" for key, value in self.params.items()), *arguments])
         overrides = list({each.get_key_element(): each for each in given}.values())
@@ -67,21 +85,24 @@ class RankingSweeper(Sweeper):
             if not each.is_sweep_override()
         ]
         swept = [each for each in overrides if each.is_sweep_override()]
-        folder = Path(self.config.hydra.sweep.dir)
-        folder.mkdir(parents=True, exist_ok=True)
-        OmegaConf.save(self.config, folder / "multirun.yaml")
+        self.folder = Path(self.config.hydra.sweep.dir)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.earlier = _ranked_settings(self.folder / "ranking.csv")
+        if not (record := self.folder / "multirun.yaml").exists():
+            OmegaConf.save(self.config, record)
         if self.trials is None:
             self._grid(fixed, swept)
         else:
             self._search(fixed, swept, self.trials)
-        self._rank(folder)
+        OmegaConf.save(self.config, record)
+        self._rank(self.folder)
         return self.done
 
     def _grid(self, fixed: list[str], swept: list[Override]) -> None:
         if not all(each.is_discrete_sweep() for each in swept):
             raise HydraException("interval() needs hydra/sweeper=optuna")
         axes = [[f"{each.get_key_element()}={value}" for value in each.sweep_string_iterator()] for each in swept]
-        self._launch(fixed, list(itertools.product(*axes)))
+        self._launch(fixed, choices := list(itertools.product(*axes)), len(choices))
 
     def _search(self, fixed: list[str], swept: list[Override], count: int) -> None:
         import optuna
@@ -104,19 +125,27 @@ class RankingSweeper(Sweeper):
         study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=self.seed, constant_liar=self.batch > 1))
         while len(self.done) < count:
             asked = [study.ask(space) for _ in range(min(self.batch, count - len(self.done)))]
-            trials = self._launch(fixed, [[f"{key}={value}" for key, value in each.params.items()] for each in asked])
+            trials = self._launch(
+                fixed, [[f"{key}={value}" for key, value in each.params.items()] for each in asked], count
+            )
             for question, trial in zip(asked, trials, strict=True):
                 if math.isinf(self._cost(trial)):
                     study.tell(question, state=optuna.trial.TrialState.FAIL)
                 else:
                     study.tell(question, self._cost(trial))
 
-    def _launch(self, fixed: list[str], choices: Sequence[Sequence[str]]) -> list[Trial]:
+    def _launch(self, fixed: list[str], choices: Sequence[Sequence[str]], planned: int) -> list[Trial]:
+        """A sweep may resume or extend the one in its folder, and replaces no other."""
         assert self.launcher is not None
         jobs, first = [[*fixed, *own] for own in choices], len(self.done)
         self.validate_batch_is_legal(jobs)
+        settings = {number: as_text(" ".join(own)) for number, own in enumerate(choices, first)}
+        if planned < len(self.earlier) or any(self.earlier.get(at, own) != own for at, own in settings.items()):
+            raise HydraException(f"{self.folder}: holds a sweep with other trials; choose another hydra.sweep.dir")
         for own, returned in zip(choices, self.launcher.launch(jobs, first), strict=True):
             value = returned._return_value  # the public property raises a failed job's error
+            if isinstance(value, FolderTaken):
+                raise HydraException(str(value).replace("hydra.run.dir", "hydra.sweep.dir"))
             if returned.status == JobStatus.COMPLETED:
                 self.done.append(Trial(len(self.done), own, value.get("validation", {})))
             else:
@@ -125,20 +154,21 @@ class RankingSweeper(Sweeper):
         return self.done[first:]
 
     def _cost(self, trial: Trial) -> float:
-        value = trial.validation.get(self.metric)
-        return math.inf if value is None else SIGNS[self.metric] * value
+        value = trial.figure(self.metric)
+        return math.inf if value is None else value if self.direction == "minimize" else -value
 
     def _rank(self, folder: Path) -> None:
+        reported = [name for name in DIRECTIONS if any(name in trial.validation for trial in self.done)]
         rows = [
             {
                 "rank": "-" if math.isinf(self._cost(trial)) else rank,
                 "trial": trial.number,
                 "settings": " ".join(trial.overrides),
                 **{
-                    f"validation {name}": "-" if (value := trial.validation.get(name)) is None else round(value, 4)
-                    for name in SIGNS
+                    f"validation {name}": "-" if (value := trial.figure(name)) is None else round(value, 4)
+                    for name in dict.fromkeys([*reported, self.metric])
                 },
-                "problem": trial.problem or ("no validation pairs" if math.isinf(self._cost(trial)) else ""),
+                "problem": trial.problem or (f"no validation {self.metric}" if math.isinf(self._cost(trial)) else ""),
             }
             for rank, trial in enumerate(sorted(self.done, key=self._cost), 1)
         ]
@@ -148,9 +178,16 @@ class RankingSweeper(Sweeper):
             raise SystemExit(1)
 
 
+def _ranked_settings(ranking: Path) -> dict[int, str]:
+    if not ranking.exists():
+        return {}
+    with ranking.open(newline="", encoding="utf-8", errors="surrogateescape") as stream:
+        return {int(row["trial"]): row["settings"] for row in csv.DictReader(stream)}
+
+
 def register() -> None:
     sys.modules[PLUGIN_MODULE] = sys.modules[__name__]
     Plugins.instance().register(RankingSweeper)
-    common = {"_target_": f"{PLUGIN_MODULE}.RankingSweeper", "metric": "cllr", "params": {}}
+    common = {"_target_": f"{PLUGIN_MODULE}.RankingSweeper", "metric": "cllr", "direction": None, "params": {}}
     ConfigStore.instance().store("grid", common, "hydra/sweeper")
     ConfigStore.instance().store("optuna", {**common, "trials": 20, "batch": 1, "seed": 0}, "hydra/sweeper")

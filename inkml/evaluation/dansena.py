@@ -10,6 +10,7 @@ from inkml.data.word_set import WordSet
 from inkml.evaluation.config import RunConfig
 from inkml.evaluation.metrics import mean_with_interval
 from inkml.evaluation.outputs import figure, percent, write_table
+from inkml.evaluation.pair_errors import write_pairs, write_worst_pairs
 from inkml.evaluation.pairs import Scored, score_folds
 from inkml.report.colours import INK_COLOURS
 from inkml.training.config import GoraiRecipe
@@ -36,7 +37,11 @@ def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
         known[kind], unknown[kind] = (score_folds(words, folds, models, part) for part in ("validation", "test"))
         matching = Job(words, config.model_copy(update={"model": GoraiRecipe()}), folder / kind)
         baseline[kind] = score_folds(words, folds, fit_models(matching, folds))
+        for name, scored in (("pairs", unknown), ("validation_pairs", known), ("gorai_pairs", baseline)):
+            write_pairs(folder / kind / f"{name}.csv", scored[kind])
 
+    write_pairs(folder / "pairs.csv", unknown["unseen_pens"])
+    write_worst_pairs(folder / "worst_pairs.html", unknown["unseen_pens"], "test")
     write_table(folder, "table1", _table_1(known, unknown))
     write_table(folder, "table2", _table_2({"Gorai et al.": baseline, "MLP": unknown}))
     _draw(unknown, folder / "unknown_pens.png")

@@ -45,15 +45,13 @@ def mean_with_interval(values: np.ndarray, units: np.ndarray) -> dict[str, objec
     return {"value": float(values.mean()), "interval": interval(lambda rows: float(values[rows].mean()), units)}
 
 
-def pair_metrics(scores: np.ndarray, bounded: np.ndarray, different: np.ndarray, units: np.ndarray) -> dict:
-    """Ranking uses ``scores``; Cllr uses the ``bounded`` ratios that users are given."""
-
-    def needs_both(measure: Callable[..., float], values: np.ndarray) -> Callable[[np.ndarray], float]:
-        return lambda rows: measure(values[rows], different[rows]) if np.ptp(different[rows] * 1) else np.nan
+def pair_metrics(scores: np.ndarray, different: np.ndarray, units: np.ndarray) -> dict:
+    def needs_both(measure: Callable[..., float]) -> Callable[[np.ndarray], float]:
+        return lambda rows: measure(scores[rows], different[rows]) if np.ptp(different[rows] * 1) else np.nan
 
     measures = {"accuracy": lambda rows: accuracy(scores[rows], different[rows])}
     if np.ptp(different * 1):
-        measures |= {"auc": needs_both(auc, scores), "cllr": needs_both(cllr, bounded)}
+        measures |= {"auc": needs_both(auc), "cllr": needs_both(cllr)}
     return {
         "auc": None,
         "cllr": None,

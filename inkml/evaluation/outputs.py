@@ -1,7 +1,7 @@
 """Tables and figures in a run's folder."""
 
 import csv
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,11 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from inkml.io.tables import as_text
+from inkml.settings import SettingsError
+
+
+class FolderTaken(SettingsError):
+    """The folder holds, or is getting, the results of another run."""
 
 
 def percent(value: float | None, interval: Sequence[float] | None = None) -> str:
@@ -22,10 +27,16 @@ def markdown(rows: Sequence[Mapping[str, object]]) -> str:
     return "".join("| " + " | ".join(str(cell).replace("|", r"\|") for cell in line) + " |\n" for line in lines)
 
 
+def write_csv(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="surrogateescape") as stream:
+        table = csv.writer(stream)
+        table.writerow(header)
+        table.writerows(map(as_text, row) for row in rows)
+
+
 def write_table(folder: Path, name: str, rows: Sequence[Mapping[str, object]]) -> None:
     """``name.csv`` and ``name.md``."""
-    with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as stream:
-        csv.writer(stream).writerows([list(rows[0]), *(map(as_text, row.values()) for row in rows)])
+    write_csv(folder / f"{name}.csv", rows[0], (row.values() for row in rows))
     (folder / f"{name}.md").write_text(markdown(rows), encoding="utf-8")
 
 

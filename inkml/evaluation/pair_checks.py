@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,25 +13,32 @@ from inkml.data.splits import Fold
 from inkml.data.synthetic.degrade import DEGRADATIONS
 from inkml.data.word_set import WordSet
 from inkml.evaluation import metrics
+from inkml.evaluation.pair_errors import write_pair_table
 from inkml.evaluation.pairs import score_folds
 from inkml.features.word import Word
 from inkml.io.images import jpeg_step
-from inkml.models.pair_model import PairModel
+from inkml.models.pair_model import LN_10, PairModel
 from inkml.records import CannotJudge
 from inkml.scans import capture
 
 MOST_WORDS = 400
 
 
-def robustness(words: WordSet, folds: Sequence[Fold], models: Sequence[PairModel], names: Sequence[str]) -> dict:
-    """Accuracy on degraded test words, with no refusal; and the share of documents that a scan would refuse."""
-    results = {}
+def robustness(
+    words: WordSet, folds: Sequence[Fold], models: Sequence[PairModel], names: Sequence[str]
+) -> tuple[dict, dict[str, np.ndarray]]:
+    """Accuracy on degraded test words, with no refusal, and the share of groups that a scan would refuse;
+    then the same for each pair, as columns of ``pairs.csv``.
+    """
+    results, columns = {}, {}
     for name in names:
         scored = score_folds(words, folds, models, degradation=name)
-        groups = [words.groups[at] for at in np.unique(words.pair_group[scored.rows])]
-        refused = [_is_refused([DEGRADATIONS[name](words.crops[at]) for at in group], name) for group in groups]
-        results[name] = {**metrics.mean_with_interval(scored.right, scored.units), "refused": float(np.mean(refused))}
-    return results
+        groups, columns["group"] = np.unique(words.pair_group[scored.rows], return_inverse=True)
+        refused = np.array([_is_refused(list(map(DEGRADATIONS[name], words.pixels_of(at)[0])), name) for at in groups])
+        results[name] = {**metrics.mean_with_interval(scored.right, scored.units), "refused": float(refused.mean())}
+        columns[f"log10_lr_{name}"] = scored.bounded.astype(float) / LN_10
+        columns[f"refused_{name}"] = refused[columns["group"]].astype(int)
+    return results, columns
 
 
 def _is_refused(crops: list[np.ndarray], name: str) -> bool:
@@ -45,14 +53,16 @@ def _is_refused(crops: list[np.ndarray], name: str) -> bool:
     return False
 
 
-def ink_over_handwriting(words: WordSet, folds: Sequence[Fold], models: Sequence[PairModel]) -> dict | None:
+def ink_over_handwriting(
+    words: WordSet, folds: Sequence[Fold], models: Sequence[PairModel], table: Path
+) -> dict | None:
     """Across documents on one paper, with held-out pens: AUC of other pen, same writer over same pen, other writer.
 
-    A model that compared handwriting would score near 0.
+    A model that compared handwriting would score near 0. The pairs are written to ``table``.
     """
     if not words.labelled.any() or (words.writer[words.labelled] == "").any() or not words.pens_are_global:
         return None
-    scores, labels, names = [], [], []
+    scores, labels, names, scored = [], [], [], []
     for fold, model in zip(folds, models, strict=True):
         held_out = np.flatnonzero(np.isin(words.pen, fold.held_out) & (words.word_group >= 0))
         own = np.random.default_rng(0).permutation(held_out)[:MOST_WORDS]
@@ -63,9 +73,17 @@ def ink_over_handwriting(words: WordSet, folds: Sequence[Fold], models: Sequence
         chosen = document & ~paper & (pen != writer)
         scores.append(model.log_lr(described, torch.from_numpy(pairs[chosen])).cpu().numpy())
         labels.append(pen[chosen])
+        scored.append(own[pairs[chosen]])
         names.append(np.repeat(fold.name, chosen.sum()))
     score, other_pen = np.concatenate(scores), np.concatenate(labels)
     if len(set(other_pen)) < 2:
         return None
-    found = metrics.pair_metrics(score, score, other_pen, np.concatenate(names))
+    fold_names = np.concatenate(names)
+    columns = {
+        "fold": fold_names,
+        "different": other_pen.astype(int),
+        "unbounded_log10_lr": score.astype(float) / LN_10,
+    }
+    write_pair_table(table, words, np.concatenate(scored), columns)
+    found = metrics.pair_metrics(score, other_pen, fold_names)
     return {"auc": found["auc"], "interval": found["intervals"]["auc"], "pairs": len(score)}

@@ -5,10 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
 from scipy.special import expit
 from torch.utils.tensorboard import SummaryWriter
 
 from inkml.data.descriptions import describe_words
+from inkml.data.word_set import WordSet
 from inkml.evaluation import metrics
 from inkml.evaluation.outputs import figure
 from inkml.evaluation.pairs import Scored
@@ -19,13 +21,13 @@ from inkml.training.calibration import balanced_weights
 SHOWN_GROUPS = 100
 
 
-def draw_pair_figures(scored: Scored, folder: Path, board: SummaryWriter) -> None:
+def draw_pair_figures(scored: Scored, folder: Path) -> Figure:
     with figure(folder / "roc_tippett_calibration.png", 1, 3, (4.4, 4)) as (roc, tippett, calibration):
-        roc.plot(*metrics.roc(scored.scores, scored.different), color=INK_COLOURS[0])
+        roc.plot(*metrics.roc(scored.bounded, scored.different), color=INK_COLOURS[0])
         roc.set(title="ROC", xlabel="same-pen pairs called different", ylabel="different-pen pairs found")
         _draw_tippett(tippett, scored)
         _draw_calibration(calibration, scored)
-    board.add_figure("roc_tippett_calibration", roc.figure, close=False)
+    return roc.figure
 
 
 def _draw_tippett(axes: Any, scored: Scored) -> None:
@@ -49,8 +51,7 @@ def _draw_calibration(axes: Any, scored: Scored) -> None:
 
 
 @torch.no_grad()
-def log_embeddings(scored: Scored, model: PairModel, board: SummaryWriter) -> None:
-    words = scored.words
+def log_embeddings(words: WordSet, model: PairModel, board: SummaryWriter) -> None:
     groups = np.random.default_rng(0).permutation(len(words.groups))[:SHOWN_GROUPS]
     shown = np.concatenate([words.groups[at] for at in groups])
     described = describe_words(words, type(model), shown)

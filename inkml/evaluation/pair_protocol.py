@@ -1,9 +1,9 @@
 """``inkml train``, and ``inkml evaluate`` on pairs of words."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from torch.utils.tensorboard import SummaryWriter
 
 from inkml import __version__
 from inkml.data.splits import Fold, make_folds
@@ -11,6 +11,7 @@ from inkml.data.word_set import WordSet
 from inkml.evaluation.config import RunConfig
 from inkml.evaluation.outputs import percent, write_table
 from inkml.evaluation.pair_checks import ink_over_handwriting, robustness
+from inkml.evaluation.pair_errors import write_pairs, write_worst_pairs
 from inkml.evaluation.pair_figures import draw_pair_figures, log_embeddings
 from inkml.evaluation.pairs import Scored, score_folds
 from inkml.models.pair_model import PairModel
@@ -19,6 +20,7 @@ from inkml.ops.devices import resolve_device
 from inkml.settings import SettingsError
 from inkml.training.loop import Job
 from inkml.training.recipes import fit_models
+from inkml.training.targets import make_tensorboard
 
 HEADLINE = ("accuracy", "auc", "cllr")
 
@@ -46,30 +48,41 @@ def _report(config: RunConfig, words: WordSet, folds: list[Fold], models: list[P
     results = test.summary() if len(test.rows) else {}
     if len(validation.rows):
         results["validation"] = validation.summary()
+        write_pairs(folder / "validation_pairs.csv", validation)
     if len(test.rows):
-        results |= _breakdown(config, test, folder)
-        if config.split.kind == "unseen_pens" and (check := ink_over_handwriting(words, folds, models)):
-            results["ink_over_handwriting"] = check
-        if config.checks.degradations:
-            results["robustness"] = found = robustness(words, folds, models, config.checks.degradations)
-            rows = [
-                {
-                    "capture": name,
-                    "accuracy %": percent(each["value"], each["interval"]),
-                    "refused %": percent(each["refused"]),
-                }
-                for name, each in found.items()
-            ]
-            write_table(folder, "robustness", rows)
-
-    with SummaryWriter(str(folder / "tensorboard" / "summary")) as board:
-        shown = test if len(test.rows) else validation
-        if len(set(shown.different)) == 2:
-            draw_pair_figures(shown, folder, board)
-        log_embeddings(shown, models[0], board)
+        results |= _breakdown(config, test, folder) | _checks(config, test, folds, models, folder)
+    part, shown = ("test", test) if len(test.rows) else ("validation", validation)
+    if len(shown.rows):
+        write_worst_pairs(folder / "worst_pairs.html", shown, part)
+    figure = draw_pair_figures(shown, folder) if len(set(shown.different)) == 2 else None
+    if board := make_tensorboard(config, folder, "summary"):
+        if figure:
+            board.experiment.add_figure("roc_tippett_calibration", figure, close=False)
+        log_embeddings(words, models[0], board.experiment)
         parts = {"test": results, "validation": results.get("validation", {})}
         values = {f"{part}/{name}": own[name] for part, own in parts.items() for name in HEADLINE if own.get(name)}
-        board.add_hparams(_hyperparameters(config), values, run_name=".")
+        board.log_hyperparams(_hyperparameters(config), values)
+        board.finalize("success")
+    return results
+
+
+def _checks(config: RunConfig, test: Scored, folds: list[Fold], models: list[PairModel], folder: Path) -> dict:
+    results, table = {}, folder / "handwriting_pairs.csv"
+    if config.split.kind == "unseen_pens" and (check := ink_over_handwriting(test.words, folds, models, table)):
+        results["ink_over_handwriting"] = check
+    found, columns = robustness(test.words, folds, models, config.checks.degradations)
+    write_pairs(folder / "pairs.csv", test, columns)
+    if found:
+        results["robustness"] = found
+        rows = [
+            {
+                "capture": name,
+                "accuracy %": percent(own["value"], own["interval"]),
+                "refused %": percent(own["refused"]),
+            }
+            for name, own in found.items()
+        ]
+        write_table(folder, "robustness", rows)
     return results
 
 
@@ -82,7 +95,12 @@ def _breakdown(config: RunConfig, test: Scored, folder: Path) -> dict:
         [{"fold": n, "accuracy %": percent(r.mean()), "scored": 2 * len(r)} for n, r in by_fold.items()],
     )
     np.savez_compressed(
-        folder / "scores.npz", words=words.pairs[test.rows], fold=test.fold, ln_lr=test.scores, different=test.different
+        folder / "scores.npz",
+        words=words.pairs[test.rows],
+        fold=test.fold,
+        ln_lr=test.scores,
+        bounded_ln_lr=test.bounded,
+        different=test.different,
     )
     results: dict = {"folds": {name: float(right.mean()) for name, right in by_fold.items()}}
     development = np.isin(test.fold, config.checks.development_folds)
@@ -94,7 +112,7 @@ def _breakdown(config: RunConfig, test: Scored, folder: Path) -> dict:
     return results
 
 
-def _hyperparameters(config: RunConfig) -> dict[str, str | float]:
+def _hyperparameters(config: RunConfig) -> dict[str, Any]:
     groups = config.model_dump(mode="json", include={"data", "split", "model", "trainer", "device"})
     flat = {f"{group}.{key}": value for group, values in groups.items() for key, value in values.items()}
     return {"seed": config.seed} | {

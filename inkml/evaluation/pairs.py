@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -32,7 +33,7 @@ class Scored:
     def right(self) -> np.ndarray:
         return (self.scores > 0) == self.different
 
-    @property
+    @cached_property
     def units(self) -> np.ndarray:
         """What is resampled for intervals: the document, or the couple of unlabelled pages."""
         first = self.words.pairs[self.rows, 0]
@@ -44,8 +45,9 @@ class Scored:
         return Scored(self.words, self.rows[chosen], self.fold[chosen], self.scores[chosen], self.bounded[chosen])
 
     def summary(self) -> dict:
+        """Of the bounded ratios, which are those that users are given."""
         ordered_pairs = 2 * len(np.unique(self.rows))
-        return {**metrics.pair_metrics(self.scores, self.bounded, self.different, self.units), "pairs": ordered_pairs}
+        return {**metrics.pair_metrics(self.bounded, self.different, self.units), "pairs": ordered_pairs}
 
 
 def score_folds(

@@ -2,7 +2,7 @@
 
 import inspect
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pytorch_lightning import Callback
 from pytorch_lightning.loggers import Logger, TensorBoardLogger
@@ -21,6 +21,19 @@ def make_logger(config: TrainConfig, folder: Path, name: str) -> Logger | None:
     if kind is TensorBoardLogger and "name" not in config.logger:
         offered |= {"version": "", "default_hp_metric": False}  # a resumed run continues its curves
     return _build("logger", config.logger, Logger, offered)
+
+
+def make_tensorboard(config: TrainConfig, folder: Path, name: str) -> TensorBoardLogger | None:
+    """The logger, if it is one that takes figures and embeddings."""
+    is_one = config.logger.get("_target_") and _target("logger", config.logger) is TensorBoardLogger
+    return cast(TensorBoardLogger, make_logger(config, folder, name)) if is_one else None
+
+
+def check_targets(config: TrainConfig) -> None:
+    """Before the data is read. A logger is only imported, since making one may start a run on its server."""
+    if config.logger.get("_target_"):
+        _target("logger", config.logger)
+    make_callbacks(config, Path(), "")
 
 
 def make_callbacks(config: TrainConfig, folder: Path, name: str) -> list[Callback]:
