@@ -52,7 +52,7 @@ def users_files(inks, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{name}.md" for name in ("scanning", "archives", "reviewing", "training"))]
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("scanning", "archives", "reviewing", "training", "finder"))]
 )
 @pytest.mark.usefixtures("users_files")
 def test_commands(page, run):
@@ -63,6 +63,7 @@ def test_commands(page, run):
             arguments = [re.sub(r"trials=\d+", "trials=2", each) for each in arguments]
             arguments += BRIEF["experiment=recalibrate" in arguments :]
             arguments += ["model.views=1"] * ("model=paper_mlp" not in arguments)
+            arguments += ["finder.steps=3", "finder.forms=2"] * ("experiment=finder" in arguments)
             arguments += ["data.documents=20"] * ("data=simulated" in arguments)
         status, _, errors = run(*arguments)
         assert status == 0, f"inkml {shlex.join(arguments)}\n{errors}"

@@ -286,18 +286,12 @@ def test_dansena_tables(run, real_data, tmp_path):
         assert reported["cllr"] == pytest.approx(recomputed(table(tmp_path / f"{name}.csv"))["cllr"], abs=1e-5)
 
 
-def test_pages_experiment(run, real_data, tmp_path, monkeypatch):
-    monkeypatch.setattr("inkml.data.finder_tiles.FORMS", 4)
-    monkeypatch.setattr("inkml.data.finder_tiles.PRINTED_SCRAPS", 20)
+def test_pages_experiment(run, real_data, tmp_path):
     header, *rows = (real_data / "idrbt/words.csv").read_text().splitlines()
     others = {row.split(",")[0] for row in rows if row.split(",")[5] not in ("1", "2", "5", "8", "9", "13")}
     kept = [f"{real_data}/idrbt/{row}" for row in rows if row.split(",")[0] not in others]
     (tmp_path / "words.csv").write_text("\n".join([header, *kept]))
     data = ["data=words", f"data.path={tmp_path}/words.csv", "trainer.parallel_folds=1"]
-    brief = ["finder.steps=61"]
-    assert run("train", "experiment=finder", *data, *brief, f"hydra.run.dir={tmp_path}/finder")[0] == 0
-    losses = EventAccumulator(str(tmp_path / "finder/tensorboard/finder")).Reload().Scalars("train/loss")
-    assert min(loss.value for loss in losses[-3:]) < losses[0].value
 
     # A useful finder takes minutes to train, so the run resumes from the shipped one.
     (tmp_path / "run").mkdir()

@@ -20,7 +20,6 @@ FORMAT = 1
 Command = Literal["train", "evaluate"]
 WORD_PROTOCOLS = {
     ("train", "pairs"): pair_protocol.train,
-    ("train", "finder"): finder.train_finder,
     ("evaluate", "pairs"): pair_protocol.evaluate,
     ("evaluate", "dansena2017"): dansena.evaluate,
     ("evaluate", "pages"): pages.evaluate,
@@ -35,7 +34,7 @@ def run(command: Command, config: RunConfig, folder: Path, on_claim: Callable[[]
     began = time.perf_counter()
     resolve_devices(config.device)
     check_targets(config)
-    if (command, config.protocol) not in {*WORD_PROTOCOLS, ("evaluate", "luo2015")}:
+    if (command, config.protocol) not in {*WORD_PROTOCOLS, ("evaluate", "luo2015"), ("train", "finder")}:
         raise SettingsError(f"run {config.protocol} with inkml {'evaluate' if command == 'train' else 'train'}")
     folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -48,6 +47,11 @@ def run(command: Command, config: RunConfig, folder: Path, on_claim: Callable[[]
             _claim(folder, command, config, {source.name: source.digest() for source in sources})
             on_claim()
             results = luo.evaluate(config, sources, folder)
+        elif config.protocol == "finder":
+            labelled = finder.training_pages(config)
+            _claim(folder, command, config, finder.hashes_of(labelled, config))
+            on_claim()
+            results = finder.train_finder(config, labelled, folder)
         else:
             words = config.data.load()
             _claim(folder, command, config, words.hashes)

@@ -7,6 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -15,13 +16,16 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from inkml.features.filters import blur
 from inkml.io.documents import PathLike, blaming
 from inkml.models.weights import read_weights, shipped_path, write_weights
+from inkml.ops.devices import upload
 from inkml.records import InputError
 from inkml.settings import SettingsError
 
 ARCHITECTURE = "writing_finder"
 WIDTHS = (16, 32, 48, 64)
 STRIDE = 2 ** len(WIDTHS)
-STRIP_PIXELS, STRIP_MARGIN = 1 << 20, 8 * STRIDE
+STRIP_PIXELS, STRIP_MARGIN, BATCH_PIXELS = 2_500_000, 8 * STRIDE, 16_000_000
+BLANK, BLANK_MARGIN = 0.15, 2  # absorption; the cells of `STRIDE` pixels that are kept beside a mark
+WORTH_PACKING = 0.8  # the share of a page that is left
 
 
 def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
@@ -32,6 +36,22 @@ def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequ
 def doubled(maps: Tensor) -> Tensor:
     """``[*, H, W]`` to ``[*, 2 H, 2 W]``."""
     return torch.stack([maps, maps], -1).flatten(-2).repeat_interleave(2, -2)
+
+
+def _near_marks(marked: np.ndarray) -> np.ndarray:
+    cells = np.unique(np.flatnonzero(marked) // STRIDE)[:, None] + np.arange(-BLANK_MARGIN, BLANK_MARGIN + 1)
+    return np.flatnonzero(np.isin(np.arange(len(marked)) // STRIDE, cells))
+
+
+def _used_lines(pages: Tensor) -> list[tuple[np.ndarray, np.ndarray] | None]:
+    """The rows and the columns near each page's marks, in whole cells. None where they are nearly all of it."""
+    depth, sizes = pages.amax(1), pages.shape[-2:]
+    marked = (torch.cat([depth.amax(2), depth.amax(1)], 1) > BLANK).cpu().numpy()
+    used: list[tuple[np.ndarray, np.ndarray] | None] = []
+    for page in marked:
+        rows, columns = map(_near_marks, np.split(page, sizes[:1]))
+        used.append((rows, columns) if len(rows) * len(columns) < WORTH_PACKING * sizes.numel() else None)
+    return used
 
 
 class WritingFinder(nn.Module):
@@ -65,20 +85,46 @@ class WritingFinder(nn.Module):
 
     @torch.no_grad()
     def probabilities(self, absorption: Tensor) -> tuple[Tensor, Tensor]:
-        """Of handwriting and of a stamp, both ``[H, W]``, for a ``[3, H, W]`` page, in strips of bounded memory."""
-        height, width = absorption.shape[1:]
-        # Training tiles were resampled and never brighter than their paper; crisp print would be new to the network.
-        size = (1, 3, height + -height % STRIDE, width + -width % STRIDE)
-        padded = torch.empty(size, device=absorption.device, memory_format=torch.channels_last).zero_()
-        for source, target in zip(absorption, padded[0], strict=True):
-            target[:height, :width] = blur(source.clamp(min=0), 0.5).add_(0.02)
-        rows, writing, stamps = STRIDE * max(16, STRIP_PIXELS // (STRIDE * width)), [], []
-        for top in range(0, height, rows):
-            above = min(top, STRIP_MARGIN)
-            fine, coarse = self(padded[:, :, top - above : top + rows + STRIP_MARGIN])
-            writing.append(fine[0, above : above + rows])
-            stamps.append(coarse[0, above // 2 : (above + rows) // 2])
-        return torch.cat(writing)[:height, :width].sigmoid_(), doubled(torch.cat(stamps).sigmoid_())[:height, :width]
+        """Of handwriting and of a stamp, both ``[*, H, W]``, for a ``[3, H, W]`` page or a ``[B, 3, H, W]`` batch.
+
+        Wide bands of blank paper are skipped, and get 0. A page's result does not depend on the rest of its batch.
+        """
+        if absorption.ndim not in (3, 4) or absorption.shape[-3] != 3:
+            raise ValueError(f"expected absorption of shape [3, H, W] or [B, 3, H, W], got {list(absorption.shape)}")
+        pages, (height, width) = absorption.reshape(-1, *absorption.shape[-3:]), absorption.shape[-2:]
+        used = _used_lines(pages)
+        whole = [at for at, own in enumerate(used) if own is None]
+        if len(whole) == len(pages):
+            maps = self._in_passes(pages)
+        else:
+            maps = pages.new_zeros(len(pages), 2, height, width)
+            if whole:
+                index = upload(torch.tensor(whole), pages.device)
+                maps.index_copy_(0, index, self._in_passes(pages.index_select(0, index)))
+            for page, own, target in zip(pages, used, maps, strict=True):
+                if own is not None and len(own[0]):
+                    rows, columns = (upload(torch.from_numpy(each), pages.device) for each in own)
+                    packed = self._in_passes(page.index_select(1, rows).index_select(2, columns)[None])[0]
+                    target.index_copy_(1, rows, packed.new_zeros(2, len(rows), width).index_copy_(2, columns, packed))
+        writing, stamps = maps.unbind(1) if absorption.ndim == 4 else maps[0]
+        return writing, stamps
+
+    def _in_passes(self, pages: Tensor) -> Tensor:
+        """``[B, 2, H, W]``, with bounded memory: a few pages at a time, or a large one in strips."""
+        height, width = pages.shape[-2:]
+        together = 1 if pages.is_cpu else max(1, BATCH_PIXELS // (height * width))  # a CPU's caches hold no more
+        rows, maps = STRIDE * max(32, STRIP_PIXELS // (STRIDE * width)), pages.new_empty(len(pages), 2, height, width)
+        for some, target in zip(pages.split(together), maps.split(together), strict=True):
+            size = (len(some), 3, height + -height % STRIDE, width + -width % STRIDE)
+            padded = torch.empty(size, device=pages.device, memory_format=torch.channels_last).zero_()
+            # Training tiles were resampled and never brighter than their paper; crisp print would be new.
+            torch.add(blur(some.clamp(min=0), 0.5), 0.02, out=padded[..., :height, :width])
+            for top in range(0, height, rows):
+                above, count = min(top, STRIP_MARGIN), min(rows, height - top)
+                fine, coarse = self(padded[:, :, top - above : top + rows + STRIP_MARGIN])
+                for channel, each in enumerate((fine.sigmoid_(), doubled(coarse.sigmoid()))):
+                    target[:, channel, top : top + count] = each[:, above : above + count, :width]
+        return maps
 
     def fused(self) -> "WritingFinder":
         """Fold each batch norm into its convolution, for inference only."""
@@ -103,17 +149,24 @@ def finder_path(name: PathLike) -> Path:
     return path
 
 
-def load_finder(name: PathLike, device: torch.device) -> WritingFinder:
-    path = finder_path(name).resolve()
-    return _load(path, path.stat().st_mtime_ns, device)
-
-
-@lru_cache(maxsize=4)
-def _load(path: Path, modified: int, device: torch.device) -> WritingFinder:
+def read_finder(name: PathLike) -> WritingFinder:
+    """A module of its own, with its batch norms, that can be trained on."""
+    path = finder_path(name)
     with blaming(path), torch.random.fork_rng([]):
         tensors, header = read_weights(path)
         if header["architecture"] != ARCHITECTURE:
             raise InputError(f"holds a {header['architecture']}, not a handwriting finder")
         finder = WritingFinder()
         finder.load_state_dict(tensors)
-    return finder.fused().to(device)
+    return finder.eval()
+
+
+def load_finder(name: PathLike, device: torch.device) -> WritingFinder:
+    """For scanning: fused, and shared between calls for as long as the file is unchanged."""
+    path = finder_path(name).resolve()
+    return _load(path, path.stat().st_mtime_ns, device)
+
+
+@lru_cache(maxsize=4)
+def _load(path: Path, modified: int, device: torch.device) -> WritingFinder:
+    return read_finder(path).fused().to(device)

@@ -12,6 +12,7 @@ class FinderRecipe(Group):
     handwriting: tuple[str, ...] = ()  # folders of pages or lines that hold no print but rules
     printed: tuple[str, ...] = ()  # folders of pages that hold no handwriting
     validation: float = Field(default=0.1, ge=0, lt=1)  # the share of each source's pages that is held out
+    forms: PositiveInt = 500  # generated ones; stamps, words and scraps of print go with them
     steps: PositiveInt = 16000
     precision: Literal["auto", "32-true", "bf16-mixed", "16-mixed"] = "auto"  # bfloat16 where the hardware has it
     tiles_per_step: PositiveInt = 12

@@ -11,10 +11,9 @@ from torch.nn import functional
 from inkml.features.filters import blur, dilate, erode, resize
 from inkml.features.strokes import luma
 from inkml.ops.devices import upload
-from inkml.writing.lines import mask_stroke_width
+from inkml.writing.scale import choose_shrink, shrunk
 
-THICKEST, THINNEST = 4.0, 1.25  # stroke widths, in pixels, that the finder was trained around
-SMALL_PAGE = 1200
+DARKEST_PAPER = 48  # of 255. Dividing by less would make marks of the noise in a shadow
 DESK_CONTRAST = 0.5
 SOLID = 0.55  # of the paper beside it
 SHARP_EDGE, EDGE_MARGIN = 0.4, 3  # a step in log brightness; pixels of the paper map
@@ -35,7 +34,13 @@ def paper_of(rgb: Tensor) -> Tensor:
 
 def absorption_of(rgb: Tensor, paper: Tensor | None = None) -> Tensor:
     paper = paper_of(rgb) if paper is None else paper
-    return resize(paper, *rgb.shape[1:]).clamp_(min=8).reciprocal_().mul_(rgb).neg_().add_(1).clamp_(min=-0.2)
+    paper = resize(paper, *rgb.shape[1:])
+    return (paper - rgb).div_(paper.clamp(min=DARKEST_PAPER)).clamp_(min=-0.2)
+
+
+def darkness_of(absorption: Tensor) -> Tensor:
+    """``[3, ...]`` to ``[...]``. Red and yellow ink is bright, and counts by its darkest channel."""
+    return torch.maximum(luma(absorption), 0.7 * absorption.amax(0))
 
 
 def marks_of(darkness: Tensor, floor: float = 0.15) -> Tensor:
@@ -44,8 +49,8 @@ def marks_of(darkness: Tensor, floor: float = 0.15) -> Tensor:
     return (darkness > 0.4 * peak) & (peak > floor)
 
 
-def find_sheet(paper: Tensor) -> Tensor:
-    """``[h, w]``: all of a scan, or in a photo the bright sheet on a darker desk."""
+def find_sheet(paper: Tensor) -> Tensor | None:
+    """``[h, w]``: in a photo, the bright sheet on a darker desk. None where the sheet fills the picture."""
     whiteness = paper.amin(0).clamp(0, 255).byte().cpu().numpy()
     bright = cv2.threshold(whiteness, 0, 1, cv2.THRESH_OTSU)[1] > 0
     rim = np.concatenate([bright[0], bright[-1], bright[:, 0], bright[:, -1]])
@@ -54,14 +59,14 @@ def find_sheet(paper: Tensor) -> Tensor:
         or rim.mean() > 0.5
         or np.median(whiteness[~bright]) > DESK_CONTRAST * np.median(whiteness[bright])
     ):
-        return torch.ones_like(paper[0], dtype=torch.bool)
+        return None
     # Shadow and tint on the sheet are still far whiter than the desk.
     level = np.sqrt((np.median(whiteness[~bright]) + 1.0) * np.median(whiteness[bright]))
     outlines = cv2.findContours((whiteness > level).astype(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
     sharp = cv2.morphologyEx(np.log(whiteness + np.float32(8)), cv2.MORPH_GRADIENT, np.ones((3, 3))) > SHARP_EDGE
     largest = max(map(cv2.contourArea, outlines))
     sheets = [_inside_edges(each[:, 0], sharp) for each in outlines if cv2.contourArea(each) >= 0.15 * largest]
-    return torch.from_numpy(np.any(sheets, 0)).to(paper.device)
+    return upload(torch.from_numpy(np.any(sheets, 0)), paper.device)
 
 
 def _inside_edges(outline: np.ndarray, sharp: np.ndarray) -> np.ndarray:
@@ -79,13 +84,12 @@ def _inside_edges(outline: np.ndarray, sharp: np.ndarray) -> np.ndarray:
     return inside
 
 
-def _flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
-    height, width = (max(1, side // shrink) for side in rgb.shape[:2])
-    small = cv2.resize(rgb[: height * shrink, : width * shrink], (width, height), interpolation=cv2.INTER_AREA)
-    pixels = upload(torch.from_numpy(small), device).permute(2, 0, 1).contiguous()
+def flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
+    pixels = upload(torch.from_numpy(shrunk(rgb, shrink)), device).permute(2, 0, 1).contiguous()
+    height, width = pixels.shape[1:]
     paper = paper_of(pixels)
     absorption, sheet = absorption_of(pixels, paper), find_sheet(paper)
-    if not sheet.all():
+    if sheet is not None:
         absorption *= resize(sheet[None].float(), height, width) > 0.99
     level = luma(paper)
     solid = dilate(level < SOLID * dilate(level, 3), 2)
@@ -93,17 +97,5 @@ def _flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
 
 
 def flatten(rgb: np.ndarray, device: torch.device, coarse: bool = False) -> FlatPage:
-    """Shrink ``[H, W, 3]`` until its strokes are about two pixels wide. A file's dpi tag plays no part.
-
-    The search starts from half size, except for a small page or one known to be ``coarse``, as cubes are.
-    """
-    page = _flatten_at(rgb, 1 if coarse or max(rgb.shape) <= SMALL_PAGE else 2, device)
-    for _ in range(3):
-        width = mask_stroke_width(marks_of(luma(page.absorption), 0.3))
-        if width > THICKEST:
-            page = _flatten_at(rgb, 2 * page.shrink, device)
-        elif 0 < width < THINNEST and page.shrink == 2:
-            return _flatten_at(rgb, 1, device)
-        else:
-            break
-    return page
+    """``[H, W, 3]``, shrunk until its strokes are about two pixels wide."""
+    return flatten_at(rgb, choose_shrink(rgb, coarse), device)

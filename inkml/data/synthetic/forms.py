@@ -9,18 +9,23 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from inkml.data.synthetic.scripts import ideograph
 from inkml.records import Box
 
 # Matplotlib ships these.
 FONTS = """DejaVuSans DejaVuSans-Bold DejaVuSans-Oblique DejaVuSansMono DejaVuSansMono-Bold DejaVuSerif DejaVuSerif-Bold
-DejaVuSerif-Italic STIXGeneral STIXGeneralBol STIXGeneralItalic cmr10 cmss10 cmtt10 cmtt10 cmb10""".split()  # noqa: SIM905
+DejaVuSerif-Italic STIXGeneral STIXGeneralBol STIXGeneralItalic cmr10 cmss10 cmtt10 cmtt10 cmb10
+DejaVuSerif-BoldItalic cmti10 DejaVuSansMono-Oblique""".split()  # noqa: SIM905
+TYPEWRITERS = ("cmtt10", "cmtt10", "DejaVuSansMono", "DejaVuSerif", "cmr10")
+PICTOGRAMS = "".join(map(chr, (*range(0x2600, 0x266F), *range(0x2729, 0x274B), *range(0x2794, 0x27AF))))
 LARGEST_STAMP = 200  # radius
 LETTERS = "eeeeetttaaaooiinnsshrrdlcumwfgypbvkjxqz"
-# Currency signs, and Greek, Cyrillic, Armenian, Hebrew and Georgian letters. The first two fonts have them all.
+# Currency signs, and Greek, Cyrillic, Armenian, Hebrew, Georgian, Arabic and Lao letters. The first two fonts
+# have them all.
 SIGNS = "$&%#@?*\u00a3\u00a5\u20ac\u20b9\u20b1\u20a6\u20a9\u20aa\u20ba\u20bd"
 SCRIPTS = [
     "".join(map(chr, range(first, first + count)))
-    for first, count in ((0x3B1, 24), (0x410, 64), (0x561, 38), (0x5D0, 27), (0x10D0, 33))
+    for first, count in ((0x3B1, 24), (0x410, 64), (0x561, 38), (0x5D0, 27), (0x10D0, 33), (0xFE8D, 104), (0xE99, 7))
 ]
 
 
@@ -80,6 +85,70 @@ class Form:
                 draw.text((x, y + line * size * 1.4), words.translate(script) if foreign else words, 255, face)
         layer = _restyled(layer, self.rng).crop((0, 0, self.width, self.height))
         self._print(layer, self.rng.uniform(0.4, 1), 0.35, self.rng.random() < 0.4)
+
+    def typescript(self) -> None:
+        """Each key strikes with its own force, a little out of line."""
+        layer, draw = self._layer()
+        size, (x, y), wobble = self._between(26, 64), self._place(), self.rng.uniform(0, 0.035)
+        face, leading = font(str(self.rng.choice(TYPEWRITERS)), size), size * self.rng.uniform(1.1, 2)
+        for line in range(self._between(1, 6)):
+            for at, letter in enumerate(self._words(self._between(1, 6))):
+                place = np.array([x + 0.6 * size * at, y + line * leading]) + self.rng.normal(0, wobble * size, 2)
+                draw.text(place.tolist(), letter, int(self.rng.integers(150, 256)), face, "ms")
+        layer = _restyled(layer, self.rng).crop((0, 0, self.width, self.height))
+        self._print(layer, self.rng.uniform(0.55, 1), 0.25, worn=True)
+
+    def ideographs(self) -> None:
+        """Type with the strokes of `ideograph`, so that it takes a hand's unevenness to pass for handwriting."""
+        layer, draw = self._layer()
+        unit, (x, y), weight = self.rng.uniform(3.5, 9), self._place(), self.rng.uniform(0.35, 0.8)
+        for row, column in np.ndindex(self._between(1, 4), self._between(2, 14)):
+            for stroke in ideograph(self.rng):
+                points = (stroke * (1, -1) + (9.5 * column, 13 * row + 10)) * unit + (x, y)
+                draw.line(points.ravel().tolist(), 255, max(2, round(weight * unit)), "curve")
+        self._print(layer, self.rng.uniform(0.6, 1), 0.2)
+
+    def boxes(self) -> None:
+        """Frames, tick boxes and combs."""
+        layer, draw = self._layer()
+        (x, y), height, thickness = self._place(), self._between(28, 260), self._between(2, 7)
+        count = self._between(1, 9) if height < 110 else 1
+        width = round(height * self.rng.uniform(0.7, 1.3)) if count > 1 else self._between(height, 700)
+        corner, gap = self.rng.choice((0, self.rng.uniform(0.05, 0.4))) * min(height, width), self.rng.choice((0, 12))
+        is_comb = self.rng.random() < 0.2
+        for left in range(x, x + count * (width + gap), width + gap):
+            draw.rounded_rectangle((left, y, left + width + thickness, y + height), corner, None, 255, thickness)
+        if is_comb:
+            draw.rectangle((0, y, self.width, y + height // 2), 0)
+        self._print(layer, self.rng.uniform(0.35, 1), 0.4, self.rng.random() < 0.3)
+
+    def wear(self) -> None:
+        """Creases, the shadows of the sheet's edges, and specks."""
+        layer, draw = self._layer()
+        for _ in range(self._between(1, 3)):
+            heading = self.rng.uniform(0, 7) + np.cumsum(self.rng.normal(0, 0.03, 40))
+            points = self._place() + 25 * np.cumsum(np.stack([np.cos(heading), np.sin(heading)], 1), 0)
+            draw.line(points.ravel().tolist(), int(self.rng.integers(90, 256)), self._between(2, 30))
+        for _ in range(self._between(1, 150)):
+            draw.circle(self._place(), self.rng.exponential(1.5), int(self.rng.integers(90, 256)))
+        self._print(layer, self.rng.uniform(0.3, 0.9), 0.2, worn=True)
+
+    def logo(self) -> None:
+        """Large letters or pictograms: bare, outlined, in a ring or white on a solid shape, often with a swoosh."""
+        layer, draw = self._layer()
+        (x, y), size, style = self._place(), self._between(50, 240), self.rng.random()
+        face, text = font(str(self.rng.choice(FONTS)), size), self._words(1)[: self._between(1, 6)]
+        if self.rng.random() < 0.5:
+            face, text = font(FONTS[0], size), str(self.rng.choice(list(PICTOGRAMS)))
+        box = np.array(draw.textbbox((x, y), text, face, "mm")) + np.array([-1, -1, 1, 1]) * size / 4
+        if style < 0.35:
+            draw.ellipse(box.tolist(), 255 * (style < 0.2), 255, self._between(6, 16))
+        outline = self._between(2, 5) if style > 0.85 else 0
+        draw.text((x, y), text, 255 * (0.2 <= style <= 0.85), face, "mm", stroke_width=outline, stroke_fill=255)
+        if self.rng.random() < 0.35:
+            draw.ellipse((box + size / 3).tolist(), 255)
+            draw.ellipse((box + size / 3 + self.rng.uniform(4, 16)).tolist(), 0)
+        self._print(layer, self.rng.uniform(0.5, 1), 0.75)
 
     def serial_number(self) -> None:
         """Tall, spaced digits from a numbering machine, which do not quite line up."""
@@ -204,8 +273,9 @@ def with_stamp(rgb: np.ndarray, across: Box, rng: np.random.Generator) -> np.nda
 def random_form(height: int, width: int, rng: np.random.Generator) -> np.ndarray:
     """``[H, W, 3]`` light. It has no stamp, since the finder is also taught where those are."""
     form = Form(height, width, rng)
-    parts = (form.pattern, form.rules, form.text, form.serial_number, form.emblem)
-    for draw, mean in zip(parts, (0.3, 1.3, 2.2, 0.8, 2.2), strict=True):
+    means = {form.pattern: 0.25, form.rules: 1.0, form.text: 1.6, form.serial_number: 0.6, form.emblem: 1.0}
+    means |= {form.typescript: 0.5, form.ideographs: 0.25, form.boxes: 1.0, form.wear: 0.4, form.logo: 1.1}
+    for draw, mean in means.items():
         for _ in range(min(rng.poisson(mean), round(2 * mean + 0.5))):
             draw()
     return form.light

@@ -1,5 +1,6 @@
 """Simulated handwriting: where a pen went, and how much ink it left."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -48,6 +49,7 @@ GLYPHS = {
     "9": "37 28 07 15 37|38 35 23",
 }
 OVERSAMPLING = 3
+Glyph = list[np.ndarray]  # the ``[points, 2]`` of each stroke
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,17 @@ class Writer:
         return cls(*np.random.default_rng([7, number]).uniform(low, high))
 
 
+def parse_glyph(text: str) -> Glyph:
+    return [np.array([list(point) for point in each.split()], float) for each in text.split("|")]
+
+
 def write_word(
-    text: str, writer: Writer, unit: float, nib: float, rng: np.random.Generator, unevenness: float = 0.15
+    text: Sequence[str | Glyph],
+    writer: Writer,
+    unit: float,
+    nib: float,
+    rng: np.random.Generator,
+    unevenness: float = 0.15,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The share of each pixel that ink covers, and that ink's relative thickness; both ``11 * unit`` high.
 
@@ -72,7 +83,7 @@ def write_word(
     """
     paths, advance = [], 0.0
     for character in text:
-        strokes = [np.array([list(point) for point in each.split()], float) for each in GLYPHS[character].split("|")]
+        strokes = parse_glyph(GLYPHS[character]) if isinstance(character, str) else character
         for points in strokes:
             points = points + rng.normal(0, writer.tremor, points.shape)
             spline = splprep(points.T, s=0, k=min(3, len(points) - 1))[0]

@@ -1,0 +1,61 @@
+"""How far a page can be shrunk for the finder. A file's dpi tag plays no part."""
+
+import math
+
+import cv2
+import numpy as np
+
+PROBES = 48  # rows, and as many columns
+DEEP = 0.25  # the share of the paper's light that a stroke takes at least
+FEWEST_CROSSINGS = 12
+THIN = 0.35  # the quantile of widths that sets the scale, so that heavy print and the desk do not
+THICKEST, THINNEST = 3.0, 1.4  # those strokes' widths, once shrunk, between which the finder does best
+COARSE, USUAL = 2.2, 3.0  # a width that cannot bear halving; that of a fine pen at 300 dpi
+ENOUGH_PIXELS, TOO_MANY_PIXELS = 1.5e6, 6e6
+
+
+def _crossings(light: np.ndarray, reach: int) -> np.ndarray:
+    """The width of each stroke that ``[N, length]`` lines of pixels cross: its area over its depth."""
+    paper = cv2.morphologyEx(light, cv2.MORPH_CLOSE, np.ones((1, 2 * reach + 1), np.uint8))
+    depth = (paper - light) / (paper + np.float32(20))  # noise on a dark desk is no stroke
+    depth[:, [0, -1]] = 0
+    depth = depth.ravel()
+    inside = np.flatnonzero(depth > DEEP / 2)
+    if not len(inside):
+        return np.empty(0)
+    starts = np.flatnonzero(np.diff(inside, prepend=-2) > 1)
+    area, peak = (how.reduceat(depth[inside], starts) for how in (np.add, np.maximum))
+    return (area / peak)[peak > max(DEEP, 0.6 * np.quantile(peak, 0.9))]
+
+
+def thin_stroke_width(rgb: np.ndarray) -> float | None:
+    """In pixels, from a few rows and columns of ``[H, W, 3]``. Mirroring or turning the page does not change it."""
+    widths, reach = [], max(16, max(rgb.shape) // 80)
+    for axis, size in enumerate(rgb.shape[:2]):
+        half = (np.arange(0.5, PROBES / 2) * size / PROBES).astype(int)
+        probes = np.union1d(half, size - 1 - half)
+        lines = rgb[:, probes] if axis else rgb[probes]
+        light = np.minimum(lines[..., 0], np.minimum(lines[..., 1], lines[..., 2])).astype(np.uint8)
+        widths.append(_crossings(np.ascontiguousarray(light.T if axis else light), reach))
+    crossings = np.concatenate(widths)
+    return float(np.quantile(crossings, THIN)) if len(crossings) >= FEWEST_CROSSINGS else None
+
+
+def choose_shrink(rgb: np.ndarray, coarse: bool = False) -> int:
+    """As little as makes the strokes thin enough, and on a large page as much as they can bear.
+
+    A page known to be ``coarse``, as cubes are, keeps its size unless its strokes are very wide.
+    """
+    width, pixels = thin_stroke_width(rgb) or USUAL, rgb.shape[0] * rgb.shape[1]
+    least = math.ceil(width / (2 * THICKEST if coarse else THICKEST))
+    most = 1 if coarse or (width < COARSE and pixels < TOO_MANY_PIXELS) else max(2, int(width / THINNEST))
+    return max(least, min(most, math.ceil(math.sqrt(pixels / ENOUGH_PIXELS))))
+
+
+def shrunk(rgb: np.ndarray, shrink: int) -> np.ndarray:
+    """Means of squares of ``shrink`` pixels. The odd rows and columns at the far edges are dropped."""
+    height, width = (max(1, side // shrink) for side in rgb.shape[:2])
+    rgb = rgb[: height * shrink, : width * shrink]
+    if shrink > 2 and shrink % 2 == 0 and min(rgb.shape[:2]) >= shrink:  # OpenCV halves much faster than it shrinks
+        return shrunk(shrunk(rgb, 2), shrink // 2)
+    return cv2.resize(rgb, (width, height), interpolation=cv2.INTER_AREA)
