@@ -169,22 +169,24 @@ def test_same_seed_same_weights_with_workers_or_resumed(notes, tmp_path):
     assert loaded.hparams.learning_rate == 0.001
 
 
-def test_the_loss_falls_from_scratch(notes):
-    data, module = FinderDataModule(handwriting=notes, forms=2, tiles_per_step=2), FinderModule()
-    trainer = pl.Trainer(max_steps=20, enable_checkpointing=False, num_sanity_val_steps=0, **QUIET)
-    before = trainer.validate(module, data, verbose=False)[0]["validation/loss"]
-    trainer.fit(module, data)
-    assert trainer.validate(module, data, verbose=False)[0]["validation/loss"] < 0.9 * before
+def test_a_new_finder_learns_the_batch_that_it_is_given(notes):
+    batch, module = (
+        FinderDataModule(handwriting=notes, forms=2, tiles_per_step=2).val_dataloader().dataset[0],
+        FinderModule(),
+    )
+    losses = []
+    record = pl.callbacks.LambdaCallback(on_train_batch_end=lambda *call: losses.append(call[2]["loss"].item()))
+    trainer = pl.Trainer(max_steps=20, callbacks=[record], enable_checkpointing=False, **QUIET)
+    trainer.fit(module, torch.utils.data.DataLoader([batch] * 20, batch_size=None))
+    assert losses[-1] < 0.6 * losses[0]
 
 
-def test_a_run_on_folders_alone_reports_on_held_out_pages(notes, run, tmp_path, monkeypatch):
+def test_a_run_on_folders_alone_reports_on_held_out_pages(notes, form, run, tmp_path, monkeypatch):
     pytest.importorskip("hydra")
     monkeypatch.delenv("INKML_DATA", raising=False)
     (tmp_path / "blank").mkdir()
     for number in range(3):
-        Image.fromarray(simulated_form([[]] * 2, ["Pay to", f"Account {number}"])[0]).save(
-            tmp_path / f"blank/{number}.png"
-        )
+        Image.fromarray(form[0][:, : 320 - number]).save(tmp_path / f"blank/{number}.png")  # its printed labels
     brief = ["finder.forms=2", "finder.steps=1", "finder.tiles_per_step=2", f"hydra.run.dir={tmp_path}/run"]
     folders = [f"finder.handwriting=[{notes}]", f"finder.printed=[{tmp_path}/blank]"]
     assert run("train", "experiment=finder", "finder.init=default", *folders, *brief)[0] == 0

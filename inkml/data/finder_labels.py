@@ -127,7 +127,7 @@ def _rules(marks: torch.Tensor) -> torch.Tensor:
     return _rules_along_rows(marks) | _rules_along_rows(marks.T).T
 
 
-def handwriting_and_rules(darkness: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _handwriting_and_rules(darkness: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """Two masks for a page of about 300 dpi that holds nothing else. No network has a part in them."""
     marks = marks_of(darkness, 0.1)
     rules = _rules(marks)
@@ -139,11 +139,18 @@ def handwriting_and_rules(darkness: torch.Tensor) -> tuple[torch.Tensor, torch.T
     return torch.from_numpy(np.append(False, ~is_scrap_of_rule & (stats[:, 4] > 8))[blobs]), marks & rules
 
 
+def handwriting_mask(rgb: np.ndarray) -> np.ndarray:
+    """``[H, W]``: the strokes of a page on which all but the rules is handwriting, as a truth to judge finders by."""
+    absorption, plain = _at_300_dpi(rgb)
+    writing = _handwriting_and_rules(darkness_of(absorption))[0] & plain
+    return cv2.resize(writing.byte().numpy(), rgb.shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT) > 0
+
+
 def handwritten_page(rgb: np.ndarray, paper: str = "") -> FinderPage:
     """A page or a line on which all but the rules is handwriting."""
     absorption, plain = _at_300_dpi(rgb)
     darkness = darkness_of(absorption)
-    writing, rules = handwriting_and_rules(darkness)
+    writing, rules = _handwriting_and_rules(darkness)
     writing &= plain
     labels = torch.full(writing.shape, PRINT, dtype=torch.uint8)
     labels[dilate(marks_of(darkness), 2) & ~dilate(rules, 2) | dilate(writing, 4)] = IGNORED

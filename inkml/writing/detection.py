@@ -2,27 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from inkml.features.filters import dilate, resize
-from inkml.features.strokes import luma
 from inkml.io.page import Page
 from inkml.models.writing_finder import WritingFinder
 from inkml.writing.blobs import FEWEST_PIXELS
 from inkml.writing.orientation import lies_on_its_side
-from inkml.writing.sheet import flatten, marks_of
+from inkml.writing.sheet import darkness_of, flatten, marks_of
 
 CERTAIN = 255  # a probability or a darkness of 1, as a byte
 SURE = 0.86
 STAMP_LIKELY, STAMP_MARGIN = 0.3, 2
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
 CUBE_LIKELY = 0.15
-UPRIGHT_ENTROPY = 0.11  # past this, the page may be upside down
 
 
 @dataclass(frozen=True)
@@ -38,38 +34,36 @@ class Detection:
     sideways: bool = False  # the lines run down the page
 
 
-class _View(NamedTuple):
-    detection_entropy: float
-    writing: Tensor
-    stamp: Tensor
-
-
 def detect_writing(pages: Sequence[np.ndarray], finder: WritingFinder, device: torch.device) -> list[Detection]:
-    """For ``[H, W, 3]`` pages on a 0-255 scale."""
-    return [_detect(rgb, finder, device) for rgb in pages]
+    """For ``[H, W, 3]`` pages on a 0-255 scale. Those of one size go through the finder together."""
+    flats, detections = [flatten(rgb, device) for rgb in pages], {}
+    for size in {flat.plain.shape for flat in flats}:
+        own = [at for at, flat in enumerate(flats) if flat.plain.shape == size]
+        absorption, plain = (_stacked([getattr(flats[at], name) for at in own]) for name in ("absorption", "plain"))
+        for number, maps in enumerate(_maps(absorption, plain, finder)):
+            # The finder knows mirrored and upside-down writing, but is surer when lines run along the rows.
+            if sideways := lies_on_its_side(maps[0].view(bool) & (maps[1] > CERTAIN // 2)):
+                turned = _maps(absorption[number, None].mT, plain[number, None].mT, finder)[0]
+                maps = np.ascontiguousarray(turned.swapaxes(1, 2))
+            marks, probability, darkness, near_stamp = maps
+            at = own[number]
+            detections[at] = Detection(
+                pages[at], marks.view(bool), probability, darkness, near_stamp.view(bool), flats[at].shrink, sideways
+            )
+    return [detections[at] for at in range(len(pages))]
 
 
-def _detect(rgb: np.ndarray, finder: WritingFinder, device: torch.device) -> Detection:
-    flat = flatten(rgb, device)
-    darkness = torch.maximum(luma(flat.absorption), 0.7 * flat.absorption.amax(0))  # red and yellow are bright
-    marks = marks_of(darkness)
+def _stacked(tensors: list[Tensor]) -> Tensor:
+    return torch.stack(tensors) if len(tensors) > 1 else tensors[0][None]  # which saves a copy
 
-    def seen_after(turns: int) -> _View:
-        turned = flat.absorption.rot90(turns, (1, 2)) if turns else flat.absorption  # even no turn would copy
-        writing, stamp = (each.rot90(-turns) if turns else each for each in finder.probabilities(turned))
-        on_marks = writing.mul_(flat.plain) * marks
-        detection_entropy = (on_marks * (1 - on_marks)).sum() / on_marks.sum().clamp(min=FEWEST_PIXELS)
-        return _View(float(detection_entropy), writing, stamp)
 
-    # The finder knows upright writing best, and is surest when the page is the right way up.
-    seen = seen_after(0)
-    if sideways := lies_on_its_side((marks & (seen.writing > 0.5)).cpu().numpy()):
-        seen = min(seen_after(1), seen_after(-1), key=attrgetter("detection_entropy"))
-    elif seen.detection_entropy > UPRIGHT_ENTROPY:
-        seen = min(seen, seen_after(2), key=attrgetter("detection_entropy"))
-    levels = [each.mul(CERTAIN).add_(0.5).clamp_(0, CERTAIN).byte() for each in (seen.writing, darkness)]
-    maps = torch.stack([marks, *levels, dilate(seen.stamp > STAMP_LIKELY, STAMP_MARGIN)]).cpu().numpy()
-    return Detection(rgb, maps[0].view(bool), maps[1], maps[2], maps[3].view(bool), flat.shrink, sideways)
+def _maps(absorption: Tensor, plain: Tensor, finder: WritingFinder) -> np.ndarray:
+    """``[B, 4, h, w]`` bytes, in the order of `Detection`."""
+    darkness = darkness_of(absorption.transpose(0, 1))
+    writing, stamp = finder.probabilities(absorption)
+    marks, near_stamp = marks_of(darkness), dilate(stamp > STAMP_LIKELY, STAMP_MARGIN)
+    levels = [each.mul_(CERTAIN).add_(0.5).clamp_(0, CERTAIN).byte() for each in (writing.mul_(plain), darkness)]
+    return torch.stack([marks.view(torch.uint8), *levels, near_stamp.view(torch.uint8)], 1).cpu().numpy()
 
 
 def handwriting_probability(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
