@@ -71,6 +71,13 @@ def test_a_finer_scan_is_shrunk_more(form):
     assert shrinks[2] in (3, 4)
 
 
+def test_hairlines_do_not_set_the_scale(form):
+    squared = np.tile(form[0], (3, 2, 1))
+    squared[::30] = squared[:, ::30] = 60
+    assert thin_stroke_width(squared) < 1.5
+    assert choose_shrink(squared) == 2
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (1, 300), (300, 2), (17, 33)])
 def test_tiny_pages_flatten(shape):
     assert not found_on(np.full((*shape, 3), 200, np.uint8))[0].any()

@@ -106,14 +106,14 @@ class Tiles:
         if kind == "dense":
             light = np.ones_like(light) if rng.random() < 0.6 else light
             light = light * _ruled(angle, rng) if rng.random() < 0.5 else light
-        if rng.random() < 0.2:  # show-through
-            back = cv2.GaussianBlur(self._word(scale, angle, rng)[1, :, ::-1], (0, 0), rng.uniform(0.7, 1.6))
-            light *= 1 - rng.uniform(0.1, 0.33) * back
+        if rng.random() < (0.4 if kind == "dense" else 0.2):
+            back = self._lines(angle, rng) if rng.random() < 0.4 else self._word(scale, angle, rng)
+            light *= 1 - _showing_through(back, rng)
         for _ in range(rng.choice(3, p=(0.8, 0.2, 0) if kind == "dense" else (0.4, 0.42, 0.18))):
             scrap = _placed(_any(self.generated.scraps, rng), scale, angle, rng)  # like the words: only shape tells
             light, label = light * (1 - scrap), label * (scrap.max(0) < 0.3)
         near_stamp = np.zeros_like(label)
-        if rng.random() < 0.16:  # across whatever is written
+        if rng.random() < 0.19:  # across whatever is written
             colour = (rng.choice(STAMP_COLOURS) + rng.normal(0, 0.1, 3)).clip(0, 1).astype(np.float32)
             stamp, places = _any(self.generated.stamps, rng)
             stamp = _view(stamp, _any(places, rng), scale, rng.normal(0, 20), rng) * colour[:, None, None]
@@ -138,6 +138,10 @@ class Tiles:
         word = _part(_any(self._hand(rng), rng), 15 if rng.random() < 0.35 else rng.integers(60, 400), rng)
         if rng.random() < 0.2:  # a large hand with a fine pen
             return _thinned(_placed(word, scale * rng.uniform(1.5, 4), angle + rng.normal(0, 10), rng), rng)
+        if rng.random() < 0.08:  # a marker
+            nib = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, rng.integers(3, 8, 2).tolist())
+            word = cv2.convertScaleAbs(cv2.dilate(np.pad(word, ((4, 4), (4, 4), (0, 0))), nib), alpha=1.2)
+            return _placed(word, scale * rng.uniform(1.1, 2), angle + rng.normal(0, 6), rng)
         return _placed(_with_nib(word, _nib(rng)), scale, angle + rng.normal(0, 6), rng)
 
     def _lines(self, angle: float, rng: np.random.Generator) -> np.ndarray:
@@ -197,6 +201,13 @@ def _in_pencil(word: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Or in a pen that is running dry."""
     grain = 1 + rng.uniform(0, 0.8) * (rng.random((TILE, TILE), np.float32) - 0.5)
     return (word.max(0, keepdims=True) if rng.random() < 0.5 else word) * grain * rng.uniform(0.45, 0.7)
+
+
+def _showing_through(back: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Writing on the other side of the sheet: mirrored, soft, and in blotches where the ink soaked in."""
+    soft = cv2.GaussianBlur(back.max(0)[:, ::-1], (0, 0), rng.uniform(0.6, 1.5))
+    blotches = cv2.resize(rng.random((TILE // 4, TILE // 4), np.float32), (TILE, TILE)) - 0.5
+    return rng.uniform(0.1, 0.4) * soft * (1 + rng.uniform(0, 2) * blotches)
 
 
 def _across(angle: float) -> np.ndarray:

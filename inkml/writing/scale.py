@@ -7,16 +7,22 @@ import numpy as np
 
 PROBES = 48  # rows, and as many columns
 DEEP = 0.25  # the share of the paper's light that a stroke takes at least
-FEWEST_CROSSINGS = 12
+FEWEST_CROSSINGS, RULE_REACH = 12, 12
 THIN = 0.35  # the quantile of widths that sets the scale, so that heavy print and the desk do not
 THICKEST, THINNEST = 3.0, 1.4  # those strokes' widths, once shrunk, between which the finder does best
 COARSE, USUAL = 2.2, 3.0  # a width that cannot bear halving; that of a fine pen at 300 dpi
 ENOUGH_PIXELS, TOO_MANY_PIXELS = 1.5e6, 6e6
 
 
-def _crossings(light: np.ndarray, reach: int) -> np.ndarray:
-    """The width of each stroke that ``[N, length]`` lines of pixels cross: its area over its depth."""
-    paper = cv2.morphologyEx(light, cv2.MORPH_CLOSE, np.ones((1, 2 * reach + 1), np.uint8))
+def _light(rgb: np.ndarray, axis: int, probes: np.ndarray) -> np.ndarray:
+    """``[probes, length]``: the darkest channel along some rows or columns."""
+    lines = rgb[:, probes] if axis else rgb[probes]
+    light = np.minimum(lines[..., 0], np.minimum(lines[..., 1], lines[..., 2])).astype(np.uint8)
+    return np.ascontiguousarray(light.T if axis else light)
+
+
+def _crossings(light: np.ndarray, paper: np.ndarray) -> np.ndarray:
+    """The width of each stroke that lines of pixels cross: its area over its depth."""
     depth = (paper - light) / (paper + np.float32(20))  # noise on a dark desk is no stroke
     depth[:, [0, -1]] = 0
     depth = depth.ravel()
@@ -28,15 +34,18 @@ def _crossings(light: np.ndarray, reach: int) -> np.ndarray:
     return (area / peak)[peak > max(DEEP, 0.6 * np.quantile(peak, 0.9))]
 
 
-def thin_stroke_width(rgb: np.ndarray) -> float | None:
+def thin_stroke_width(rgb: np.ndarray, without_rules: bool = False) -> float | None:
     """In pixels, from a few rows and columns of ``[H, W, 3]``. Mirroring or turning the page does not change it."""
     widths, reach = [], max(16, max(rgb.shape) // 80)
     for axis, size in enumerate(rgb.shape[:2]):
         half = (np.arange(0.5, PROBES / 2) * size / PROBES).astype(int)
         probes = np.union1d(half, size - 1 - half)
-        lines = rgb[:, probes] if axis else rgb[probes]
-        light = np.minimum(lines[..., 0], np.minimum(lines[..., 1], lines[..., 2])).astype(np.uint8)
-        widths.append(_crossings(np.ascontiguousarray(light.T if axis else light), reach))
+        light = _light(rgb, axis, probes)
+        paper = cv2.morphologyEx(light, cv2.MORPH_CLOSE, np.ones((1, 2 * reach + 1), np.uint8))
+        if without_rules:  # a rule is as dark some way off on both sides
+            sides = (_light(rgb, axis, (probes + step).clip(0, size - 1)) for step in (-RULE_REACH, RULE_REACH))
+            paper = np.maximum(*(cv2.erode(side, np.ones((1, 5), np.uint8)) for side in sides)).clip(light, paper)
+        widths.append(_crossings(light, paper))
     crossings = np.concatenate(widths)
     return float(np.quantile(crossings, THIN)) if len(crossings) >= FEWEST_CROSSINGS else None
 
@@ -47,6 +56,8 @@ def choose_shrink(rgb: np.ndarray, coarse: bool = False) -> int:
     A page known to be ``coarse``, as cubes are, keeps its size unless its strokes are very wide.
     """
     width, pixels = thin_stroke_width(rgb) or USUAL, rgb.shape[0] * rgb.shape[1]
+    if width < COARSE and not coarse:  # hairlines can outnumber the strokes
+        width = thin_stroke_width(rgb, without_rules=True) or USUAL
     least = math.ceil(width / (2 * THICKEST if coarse else THICKEST))
     most = 1 if coarse or (width < COARSE and pixels < TOO_MANY_PIXELS) else max(2, int(width / THINNEST))
     return max(least, min(most, math.ceil(math.sqrt(pixels / ENOUGH_PIXELS))))
