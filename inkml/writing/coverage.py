@@ -49,6 +49,8 @@ def describe_marks(marks: np.ndarray, darkness: np.ndarray, examined: np.ndarray
     """For ``[h, w]`` maps, with darkness in bytes. No feature changes when the page is mirrored or turned."""
     faintest = FAINTEST_SHARE * np.quantile(darkness[examined], 0.9)
     mask = _without_rules((marks & (darkness > int(faintest))).view(np.uint8))
+    # What touches examined writing, such as a line of microprint, is cut loose and judged by itself.
+    mask &= ~cv2.dilate(examined.view(np.uint8), NEAR) | examined
     mask[[0, -1]] = mask[:, [0, -1]] = 0
     places, columns = np.flatnonzero(mask.view(bool)), mask.shape[1]
     owner = cv2.connectedComponents(mask)[1].ravel()[places]
@@ -124,17 +126,13 @@ def coverage(
     found = describe_marks(marks, darkness, examined)
     if found is None:
         return Coverage(1.0, [])
-    seen, near, has_region = (
-        np.bincount(found.owner, each.ravel()[found.places])
-        for each in (examined, cv2.dilate(examined.view(np.uint8), NEAR), listed)
-    )
     size = np.bincount(found.owner)
-    missed = (size - near) * (log_odds(found.features) > LIKELY)
+    seen, has_region = (np.bincount(found.owner, each.ravel()[found.places]) > size / 2 for each in (examined, listed))
+    missed, length = ~seen & (log_odds(found.features) > LIKELY), size / found.width
     if not missed.any():
         return Coverage(1.0, [])
-    shown = (missed > size / 2) & (has_region < size / 2)
-    boxes = _joined(found.corners[shown], missed[shown])
-    share = (seen / found.width).sum() / ((seen + missed) / found.width).sum()
+    boxes = _joined(found.corners[missed & ~has_region], size[missed & ~has_region])
+    share = length[seen].sum() / length[seen | missed].sum()
     return Coverage(round(float(share), 4), [Box(*each) for each in (shrink * boxes).tolist()])
 
 

@@ -10,13 +10,15 @@ from torch import Tensor
 from inkml.features.filters import dilate, resize
 from inkml.io.page import Page
 from inkml.models.writing_finder import WritingFinder
-from inkml.writing.blobs import FEWEST_PIXELS
+from inkml.records import Box
+from inkml.writing.blobs import FEWEST_PIXELS, label_blobs, smeared
 from inkml.writing.orientation import lies_on_its_side
 from inkml.writing.sheet import darkness_of, flatten, marks_of
 
 CERTAIN = 255  # a probability or a darkness of 1, as a byte
 SURE = 0.86
-STAMP_LIKELY, STAMP_MARGIN = 0.3, 2
+STAMP_POSSIBLE, STAMP_LIKELY = 0.1, 0.5
+SMALLEST_STAMP, STAMP_MARGIN, STAMP_REACH = 120, 2, 48  # pixels
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
 CUBE_LIKELY = 0.15
 
@@ -45,11 +47,9 @@ def detect_writing(pages: Sequence[np.ndarray], finder: WritingFinder, device: t
             if sideways := lies_on_its_side(maps[0].view(bool) & (maps[1] > CERTAIN // 2)):
                 turned = _maps(absorption[number, None].mT, plain[number, None].mT, finder)[0]
                 maps = np.ascontiguousarray(turned.swapaxes(1, 2))
-            marks, probability, darkness, near_stamp = maps
-            at = own[number]
-            detections[at] = Detection(
-                pages[at], marks.view(bool), probability, darkness, near_stamp.view(bool), flats[at].shrink, sideways
-            )
+            marks, probability, darkness, stamp = maps[0].view(bool), *maps[1:]
+            at, near_stamp = own[number], _near_stamps(marks, stamp)
+            detections[at] = Detection(pages[at], marks, probability, darkness, near_stamp, flats[at].shrink, sideways)
     return [detections[at] for at in range(len(pages))]
 
 
@@ -58,12 +58,26 @@ def _stacked(tensors: list[Tensor]) -> Tensor:
 
 
 def _maps(absorption: Tensor, plain: Tensor, finder: WritingFinder) -> np.ndarray:
-    """``[B, 4, h, w]`` bytes, in the order of `Detection`."""
+    """``[B, 4, h, w]`` bytes: the marks, the probability of handwriting, darkness, and the probability of a stamp."""
     darkness = darkness_of(absorption.transpose(0, 1))
     writing, stamp = finder.probabilities(absorption)
-    marks, near_stamp = marks_of(darkness), dilate(stamp > STAMP_LIKELY, STAMP_MARGIN)
-    levels = [each.mul_(CERTAIN).add_(0.5).clamp_(0, CERTAIN).byte() for each in (writing.mul_(plain), darkness)]
-    return torch.stack([marks.view(torch.uint8), *levels, near_stamp.view(torch.uint8)], 1).cpu().numpy()
+    maps = torch.empty(len(plain), 4, *plain.shape[1:], dtype=torch.uint8, device=plain.device)
+    maps[:, 0] = marks_of(darkness)
+    for at, level in enumerate((writing.mul_(plain), darkness.clamp_(0, 1), stamp), 1):
+        maps[:, at] = level.mul_(CERTAIN).add_(0.5)
+    return maps.cpu().numpy()
+
+
+def _near_stamps(marks: np.ndarray, probability: np.ndarray) -> np.ndarray:
+    """A stamp must be likely over some length, as a pen's loop is not. Around that, a possible one is enough."""
+    likely, around = marks & (probability > round(STAMP_LIKELY * CERTAIN)), np.zeros_like(marks)
+    if np.count_nonzero(likely) < SMALLEST_STAMP:
+        return around
+    possible = smeared(probability > round(STAMP_POSSIBLE * CERTAIN), 2 * STAMP_MARGIN, 2 * STAMP_MARGIN) > 0
+    patches, stats = label_blobs(possible)
+    for x, y, width, height, _ in stats[np.flatnonzero(np.bincount(patches[likely] - 1) >= SMALLEST_STAMP)].tolist():
+        around[Box(x, y, x + width, y + height).grown(STAMP_REACH, marks.shape).slices] = True
+    return around & possible
 
 
 def handwriting_probability(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
