@@ -134,10 +134,9 @@ def _find_in(folder: Path, inputs: Sequence[Path], seen: set[str]) -> list[_Foun
 def _search(document: Document, number: int) -> Arrays:
     try:
         page = document.read(AS_SCAN, number - 1)
-        capture.check_colour(page.sample())
-        capture.check_compression(page.jpeg_step)
         if len(words := words_on(page)) < 2:
             raise CannotJudge("insufficient_ink", "fewer than two handwritten words were found")
+        capture.check_capture(page.rgb(), [box for box, _ in words])
     except (InputError, CannotJudge) as error:
         if isinstance(error.__cause__, OSError) and error.__cause__.errno:  # not the file's content, so not cached
             raise

@@ -1,12 +1,10 @@
 """Does a pair model survive another capture, and does it see ink or handwriting?"""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 
 from inkml.data.descriptions import describe_words
 from inkml.data.splits import Fold
@@ -16,10 +14,10 @@ from inkml.evaluation import metrics
 from inkml.evaluation.pair_errors import write_pair_table
 from inkml.evaluation.pairs import score_folds
 from inkml.features.word import Word
-from inkml.io.images import jpeg_step
 from inkml.models.pair_model import LN_10, PairModel
-from inkml.records import CannotJudge
+from inkml.records import Box, CannotJudge
 from inkml.scans import capture
+from inkml.scans.artefacts import GRID, TILE
 
 MOST_WORDS = 400
 
@@ -34,19 +32,20 @@ def robustness(
     for name in names:
         scored = score_folds(words, folds, models, degradation=name)
         groups, columns["group"] = np.unique(words.pair_group[scored.rows], return_inverse=True)
-        refused = np.array([_is_refused(list(map(DEGRADATIONS[name], words.pixels_of(at)[0])), name) for at in groups])
+        refused = np.array([_is_refused(list(map(DEGRADATIONS[name], words.pixels_of(at)[0]))) for at in groups])
         results[name] = {**metrics.mean_with_interval(scored.right, scored.units), "refused": float(refused.mean())}
         columns[f"log10_lr_{name}"] = scored.bounded.astype(float) / LN_10
         columns[f"refused_{name}"] = refused[columns["group"]].astype(int)
     return results, columns
 
 
-def _is_refused(crops: list[np.ndarray], name: str) -> bool:
+def _is_refused(crops: list[np.ndarray]) -> bool:
+    """One document's words, laid out again as a page."""
+    height, width = (max(TILE, *(crop.shape[axis] for crop in crops)) // GRID * GRID + GRID for axis in (0, 1))
+    rows = [np.pad(crop, ((0, height - len(crop)), (0, width - crop.shape[1]), (0, 0)), "reflect") for crop in crops]
+    boxes = [Box(0, at * height, crop.shape[1], at * height + len(crop)) for at, crop in enumerate(crops)]
     try:
-        capture.check_colour(np.concatenate([crop[::2, ::2].reshape(-1, 3) for crop in crops]))
-        if name.startswith("jpeg"):
-            Image.new("RGB", (8, 8)).save(encoded := io.BytesIO(), "JPEG", quality=int(name[4:]))
-            capture.check_compression(jpeg_step(Image.open(encoded)))
+        capture.check_capture(np.concatenate(rows), boxes)
         capture.check_resolution(float(np.median([Word.of(crop).stroke_width for crop in crops])))
     except CannotJudge:
         return True

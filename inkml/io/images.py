@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import BinaryIO
 
 import imagecodecs
@@ -95,10 +94,4 @@ def page_of_image(image: Image.Image, kind: str, pixels: np.ndarray | None = Non
     pixels = upright(np.atleast_3d(pixels), Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1))
     if kind == "cube" and space == "rgb" and pixels.shape[2] == 4 and last_channel(pixels) != "alpha":
         return Page.of(pixels)
-    return replace(Page.of(to_srgb(pixels, space, image.info.get("icc_profile"))), jpeg_step=jpeg_step(image))
-
-
-def jpeg_step(image: Image.Image) -> float | None:
-    """The mean quantisation step of the coarse colour frequencies, if the image is a JPEG."""
-    tables = getattr(image, "quantization", None)
-    return float(np.reshape(tables[max(tables)], (8, 8))[:3, :3].mean()) if tables else None
+    return Page.of(to_srgb(pixels, space, image.info.get("icc_profile")))

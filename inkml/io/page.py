@@ -27,7 +27,6 @@ class Page:
     wavelengths: np.ndarray | None = None  # nm
     no_data: tuple[float, ...] = ()  # values that mark a gap
     bad_bands: tuple[int, ...] = ()  # those that the file says not to use
-    jpeg_step: float | None = None  # mean quantisation step of the coarse colour frequencies
     dark: np.ndarray | None = None  # references, shaped like the pixels
     full: np.ndarray | None = None
 
@@ -103,13 +102,7 @@ class Page:
 
     def rgb(self, box: Box | None = None) -> np.ndarray:
         """A scan, or a box of it, as ``[H, W, 3]`` on a 0-255 scale: uint8 if it was, else float32."""
-        return self._as_rgb(self.crop(box).pixels if box else self.pixels)
-
-    def sample(self) -> np.ndarray:
-        """``[N, 3]``: a thinned-out `rgb`."""
-        return self._as_rgb(thinned(self.pixels)).reshape(-1, 3)
-
-    def _as_rgb(self, pixels: np.ndarray) -> np.ndarray:
+        pixels = self.crop(box).pixels if box else self.pixels
         if pixels.dtype != np.uint8:
             pixels = (pixels.astype(np.float32) / np.float32(self.white / 255)).clip(0, 255)
         return np.repeat(pixels, 3, 2) if pixels.shape[2] == 1 else pixels

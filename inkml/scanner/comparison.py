@@ -15,6 +15,7 @@ from inkml.models.pair_model import LN_10, Descriptions, PairModel
 from inkml.records import Box, CannotJudge, Comparison, InputError
 from inkml.scanner.predictor import Scanner
 from inkml.scans import judge as scans
+from inkml.scans.capture import check_capture
 
 COLOUR_REACH = 0.25  # how far from a calibration pen's colour the calibration is trusted
 
@@ -62,8 +63,8 @@ def _decide(score: float, log10_lr: float | None = None, reason: str | None = No
 def _compare_scans(a: Sample, b: Sample, scanner: Scanner) -> Comparison:
     model = scanner.model
     words = [Word.of(each.page.rgb(each.extent), scanner.device) for each in (a, b)]
-    scans.check_page(a.page)
-    scans.check_page(b.page)
+    for word in words:
+        check_capture(word.pixels)
     measured = measure(words)
     scans.check_words(measured.ink.cpu().numpy(), measured.width.cpu().numpy())
     # A fixed order makes the answer the same to the last digit either way round.

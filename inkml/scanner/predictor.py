@@ -162,9 +162,8 @@ class Scanner:
         return page.rgb()
 
     def _find(self, task: Task, detection: Detection) -> Layout:
-        assert isinstance(task.page, Page)
         layout = find_words(detection, task.boxes)
-        scans.check_layout(task.page, layout)
+        scans.check_layout(layout)
         return layout
 
     def _decide(self, task: Task, evidence: Evidence) -> Finding:

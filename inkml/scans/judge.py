@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from inkml.io.page import Page
 from inkml.records import Box, CannotJudge, Finding, InputError
 from inkml.scans import capture
 from inkml.scans.compare import Evidence, is_stamped
@@ -28,17 +27,12 @@ def check_count(count: int) -> None:
         raise InputError(f"{count} regions is past the limit of {MAX_REGIONS} a page")
 
 
-def check_page(page: Page) -> None:
-    capture.check_colour(page.sample())
-    capture.check_compression(page.jpeg_step)
-
-
-def check_layout(page: Page, layout: Layout) -> None:
-    """Raises unless there is handwriting to describe."""
+def check_layout(layout: Layout) -> float:
+    """Raises unless there is handwriting to describe, and gives the colour noise that its capture added."""
     if not layout.is_sure.any():
         raise CannotJudge("insufficient_ink", "no handwriting was found; if there is some, mark it with --regions")
     check_count(len(layout.line))
-    check_page(page)
+    return capture.check_capture(layout.detection.rgb, layout.boxes_of(layout.words[layout.is_sure]))
 
 
 def check_words(ink: np.ndarray, widths: np.ndarray) -> None:
