@@ -216,7 +216,7 @@ def test_fields_cautions_and_odd_names_reach_lists_reports_and_exports_as_text(r
 
 def test_a_headline_names_the_mixed_fields():
     fields = [{"name": "payee", "verdict": "multiple_inks"}, {"name": "amount", "verdict": "mixed_line"}]
-    assert wording.headline("mixed_line", fields) == "Different inks within the field amount"
+    assert wording.headline("mixed_line", fields) == "Different inks within the field “amount”"
 
 
 def test_pages_with_several_inks_rank_above_pages_with_none(tmp_path):
@@ -366,6 +366,12 @@ def test_the_enhanced_view_does_not_part_a_real_page_in_one_pen(real_data):
     assert view.picture.shape == result.picture.shape
     words = [(view.picture[each.box.slices], result.ink_map[each.box.slices] >= 0) for each in result.regions]
     assert np.ptp([orange(*word) for word in words if word[1].sum() > 1000]) < 100
+
+
+def test_the_pictures_of_a_long_documents_later_pages_lie_beside_its_report(tmp_path):
+    page = made_up("long.tif", -1.0, page=4000, picture=np.full((200, 300, 3), 200, np.uint8))
+    (name,) = re.findall(r'<image [^>]*href="([^"]*)"', report_of(tmp_path, page))
+    assert np.array_equal(Image.open(next(tmp_path.glob(f"reports/*/{name}"))), page.picture)
 
 
 def test_the_best_band_is_where_the_inks_differ_in_the_file():

@@ -50,6 +50,10 @@ def closest_call(result: PageResult) -> Closeup | None:
     judged = [at for at, region in enumerate(result.regions) if region.ink is not None]
     if len(judged) < 2 or (result.pair_evidence is None and result.regions[judged[0]].score is None):
         return None
+    # A region that is most of the writing is the main ink, whatever its score.
+    lengths = {at: result.regions[at].box.x1 - result.regions[at].box.x0 for at in judged}
+    whole = sum(lengths.values())
+    judged = [at for at in judged if 2 * lengths[at] <= whole]
     return _closeup(result, max(judged, key=lambda at: _strength(result, at)))
 
 

@@ -59,7 +59,9 @@ def enhance(picture: np.ndarray, groups: np.ndarray) -> Enhanced | None:
     sums = np.stack([np.bincount(patch_of, channel) for channel in density[y, x].T], 1)
     axes, separation = _discriminants(sums, sizes, group_of[first])
 
-    darkness = max(float(sums.sum() / sizes.sum()), 1e-3)
+    # Set by the paler ink, within reason, so that it does not fade into the paper.
+    each_ink = np.bincount(group_of[first], sums.sum(1)) / np.bincount(group_of)
+    darkness = float(max(each_ink[:2].min(), 0.65 * each_ink[0], 1e-3))
     grey = (INK_LEVEL - PAPER_LEVEL) / darkness
     hues, blur = np.stack([ORANGE, GREEN][: len(axes)], 1) / darkness, 0.5 * stroke
     # The matrix is applied as its two factors, so that only one channel an axis has to be blurred.
@@ -91,8 +93,10 @@ def _discriminants(sums: np.ndarray, sizes: np.ndarray, group_of: np.ndarray) ->
     spread = (residuals.T * weights) @ residuals / max(weights.sum(), 1e-6) + LEAST_SPREAD**2 * np.eye(2)
     whitening = np.linalg.inv(np.linalg.cholesky(spread)) @ plane
     gaps = (centres[1:] - centres[0]) @ whitening.T
-    separation = float(np.hypot(*gaps[0]))
-    along = gaps[0] / max(separation, 1e-9)
+    along = gaps[0] / max(np.hypot(*gaps[0]), 1e-9)
+    # The colour of a comma is less sure than that of a patch.
+    smaller, usual = np.bincount(group_of, sizes)[:2].min(), np.average(sizes, weights=sizes)
+    separation = float(np.hypot(*gaps[0]) / max(1, usual / smaller) ** 0.5)
     directions = np.array([along, [-along[1], along[0]]][: len(gaps)])
     axes = directions @ whitening / np.abs(gaps @ directions.T).max(0).clip(FULL_COLOUR)[:, None]
     return axes - (axes @ centres[0])[:, None], separation

@@ -60,7 +60,7 @@ def headline(ink_verdict: str, fields: Fields = None) -> str:
     if ink_verdict == "not_differentiated":
         return "No difference in ink was found in the fields"
     if mixed := _named(fields, "mixed_line"):
-        return f"Different inks within the field{'s' * (len(mixed) > 1)} {listed(mixed)}"
+        return f"Different inks within the field{'s' * (len(mixed) > 1)} {listed(f'“{name}”' for name in mixed)}"
     return "Different inks between fields" if _named(fields, "multiple_inks") else HEADLINES[ink_verdict]
 
 

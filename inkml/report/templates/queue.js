@@ -65,7 +65,7 @@ function addFinding(parent, row) {
   add(parent, "div", {className: "finding", textContent: row.headline});
   for (const [verdict, name, score] of row.fields ? row.fields.split("\n").map((line) => line.split("\t")) : []) {
     const finding = data.field_findings[verdict];
-    add(parent, "span", {className: `field ${verdict}`, textContent: `${name}: ${finding}`, title: score && `Score: ${score}`});
+    add(parent, "span", {className: `field ${verdict}`, textContent: `${name}: ${finding}${score && ` (${score})`}`});
   }
   if (row.remarks) add(parent, "div", {className: "soft", textContent: row.remarks});
 }
@@ -105,6 +105,7 @@ function drawList() {
     add(decide, "div", {className: "note"});
   }
   $("place").textContent = shown.length ? `${count(first + 1)} to ${count(first + listed.length)} of ${count(shown.length)}` : "No page matches.";
+  $("earlier").parentElement.hidden = shown.length <= SHOWN;
   $("earlier").disabled = first === 0;
   $("later").disabled = first + SHOWN >= shown.length;
   if (!hasCursor) return;

@@ -12,6 +12,7 @@ function placeLabels(stage, width) {
     const [x, y, w, h] = ["left", "top", "width", "height"].map((name, at) => parseFloat(mark.style[name]) / 100 * (at % 2 ? height : width));
     return {x, y, w, h, label: mark.firstElementChild, isMinor: mark.matches(".minor"), isZone: mark.matches(".zone")};
   });
+  const isCrowded = marks.length > 40;
   for (const mark of marks.toSorted((a, b) => a.isMinor - b.isMinor)) {
     const w = 6 + 7.5 * mark.label.textContent.length, h = LABEL_HEIGHT, reach = {x: mark.x - w, y: mark.y - h, w: mark.w + 2 * w, h: mark.h + 2 * h};
     const writing = marks.filter((each) => !each.isZone && shared(each, reach)), labels = placed.filter((each) => shared(each, reach));
@@ -22,7 +23,7 @@ function placeLabels(stage, width) {
       return {...spot, corner, hides: covered(writing), clashes: covered(labels) + 1 - covered([page])};
     }).sort((a, b) => (a.hides + 9 * a.clashes - b.hides - 9 * b.clashes).toFixed(1));
     mark.label.className = best.corner;
-    mark.label.hidden = mark.isMinor ? best.clashes > 0.02 || best.hides > 0.35 || mark.h < 0.8 * h : best.clashes > 0.3 && marks.length > 40;
+    mark.label.hidden = mark.isMinor ? best.clashes > 0.02 || best.hides > 0.35 || mark.h < (isCrowded ? 3 : 0.8) * h : best.clashes > 0.3 && isCrowded;
     if (!mark.label.hidden) placed.push(best);
   }
 }
