@@ -98,6 +98,11 @@ def write_old_style_jpeg(path):
     path.write_bytes(b"II*\0" + struct.pack("<I", 8 + len(content)) + content + b"\x0c\0" + table + bytes(4))
 
 
+def write_height_last(path):
+    content = jpeg(SMOOTH).replace(b"\x08\x00\x28\x00\x38", b"\x08\x00\x00\x00\x38")
+    path.write_bytes(content[:-2] + b"\xff\xdc\x00\x04\x00\x28\xff\xd9")
+
+
 def write_premultiplied(path):
     alpha = np.broadcast_to(np.linspace(0.8, 1, 56)[:, None], (40, 56, 1))
     samples = np.dstack([SMOOTH - 255 * (1 - alpha), 255 * alpha]).round().astype(np.uint8)
@@ -124,6 +129,8 @@ CONVERTED = {
     "premultiplied.tif": write_premultiplied,
     "cmyk.jpg": lambda path: Image.fromarray(SMOOTH).convert("CMYK").save(path, quality=98),
     "padded.jfif": lambda path: path.write_bytes(jpeg(SMOOTH)[:-2] + bytes(30) + b"\xff\xd9"),
+    "fed.jpg": write_height_last,
+    "deep.ppm": lambda path: path.write_bytes(b"P6 56 40 4095\n" + (SMOOTH * (4095 / 255)).astype(">u2").tobytes()),
     "a.gif": lambda path: Image.fromarray(SMOOTH).save(path),
     "a.avif": lambda path: Image.fromarray(SMOOTH).save(path, quality=95, speed=10),
     "a.heic": lambda path: pillow_heif.from_pillow(Image.fromarray(SMOOTH)).save(path, quality=95),

@@ -1,8 +1,10 @@
 """Picture files other than TIFF, and Pillow's images."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import SEEK_END, BytesIO
 from typing import BinaryIO
 
 import imagecodecs
@@ -24,6 +26,7 @@ IMAGE_SUFFIXES = {
 }
 # libjpeg's words for data that it had to make up. Its other warnings cost no pixels.
 JPEG_LOSSES = ("premature end", "bad huffman code", "bad arithmetic code", "instead of rst")
+NO_HEIGHT = re.compile(rb"(?<=\xff[\xc0\xc1]\x00.\x08)\x00\x00", re.DOTALL)  # in a JPEG's frame header
 
 logging.getLogger("PIL").addHandler(logging.NullHandler())  # it logs what it also raises
 
@@ -47,6 +50,7 @@ def open_image(stream: BinaryIO) -> Image.Image:
 @contextmanager
 def image_pages(stream: BinaryIO) -> Iterator[Pages]:
     """Frames are pages, but a camera's JPEG has only previews and depth maps after its first."""
+    stream = _with_its_height(stream)
     image = open_image(stream)
     count = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
 
@@ -59,13 +63,27 @@ def image_pages(stream: BinaryIO) -> Iterator[Pages]:
     yield Pages(count, read)
 
 
+def _with_its_height(stream: BinaryIO) -> BinaryIO:
+    """A sheet feeder's JPEG gives its height only after the last row, in a DNL marker, which libjpeg does not read."""
+    stream.seek(max(stream.seek(0, SEEK_END) - 8, 0))
+    if not (end := stream.read()).startswith(b"\xff\xdc\x00\x04"):
+        return stream
+    stream.seek(0)
+    return BytesIO(NO_HEIGHT.sub(lambda _: end[4:6], stream.read(), count=1))
+
+
 def _decoded(image: Image.Image, stream: BinaryIO) -> np.ndarray | None:
     """The samples, where Pillow would be slower, drop the low byte of 16-bit colour or hide a loss."""
-    if image.format not in ("JPEG", "MPO", "PNG", "JPEG2000"):
+    if image.format not in ("JPEG", "MPO", "PNG", "JPEG2000", "PPM"):
         return None
     stream.seek(0)
     if image.format == "PNG":
         return imagecodecs.png_decode(stream.read())
+    if image.format == "PPM":
+        import cv2
+
+        pixels = cv2.imdecode(np.frombuffer(stream.read(), np.uint8), cv2.IMREAD_UNCHANGED)
+        return None if pixels is None else np.atleast_3d(pixels)[..., ::-1]
     if image.format == "JPEG2000":
         return imagecodecs.jpeg2k_decode(stream.read()) if image.mode in ("RGB", "RGBA") else None
     pixels = decode_jpeg(stream.read(), "GRAY" if image.mode == "L" else "RGB")

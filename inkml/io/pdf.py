@@ -4,19 +4,21 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import Any, BinaryIO
+from io import BytesIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pypdfium2
 from pypdfium2 import PdfMatrix, raw
 
-from inkml.io.images import decode_jpeg
+from inkml.io.images import decode_jpeg, open_image
 from inkml.io.page import Page, Pages, check_size
 from inkml.records import InputError
 from inkml.settings import Settings
 
-POINTS_PER_INCH, DEFAULT_DPI = 72, 300
+DEFAULT_DENSITY = 300 / 72  # pixels to a point
 SMALLEST_SCAN = 0.15  # of the area shown: a cheque on A4
+LAYERED_PIXELS = 20_000_000  # the most that coarse layers are enlarged to
 INSET = 0.05  # pixels. PDFium rounds a picture's edges outwards, and resamples it if it gains a row.
 FLAGS = raw.FPDF_ANNOT | raw.FPDF_REVERSE_BYTE_ORDER | raw.FPDF_RENDER_LIMITEDIMAGECACHE
 
@@ -44,44 +46,60 @@ def pdf_pages(stream: BinaryIO) -> Iterator[Pages]:
             document.close()
 
 
+class _Picture(NamedTuple):
+    density: tuple[float, float]  # its pixels to a point, across and down the page
+    size: float  # of the part that is shown
+    place: Rectangle
+
+
 def _render(page: Any) -> np.ndarray:
     """A page that is nothing but a scan on blank paper is cut to the scan."""
-    left, bottom, *_ = page.get_bbox()
-    turn = PdfMatrix().translate(-left, -bottom).rotate(page.get_rotation())
+    turn = PdfMatrix().rotate(page.get_rotation())
     left, _, _, top = turn.on_rect(*page.get_bbox())
     shown = turn.translate(-left, -top).scale(1, -1)  # to points from the top left corner
-    area = whole = (0, 0, *page.get_size())
-
-    pictures = []
-    for picture in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
-        matrix = _placement(picture).multiply(shown)
-        if size := _size(_common(place := matrix.on_rect(0, 0, 1, 1), whole)):
-            width, height = picture.get_px_size()
-            check_size(height, width, 3)
-            _check_whole(picture)
-            density = (width / math.hypot(matrix.a, matrix.b), height / math.hypot(matrix.c, matrix.d))
-            pictures.append((density if abs(matrix.a) >= abs(matrix.b) else density[::-1], size, place))
+    area: Rectangle = (0, 0, *page.get_size())
+    pictures = sorted(_pictures(page, shown, area), reverse=True)
     if len(pictures) == 1 and not raw.FPDFPage_GetAnnotCount(page):
-        marks = [shown.on_rect(*each.get_bounds()) for each in page.get_objects(max_depth=1)]
-        if all(_size(_common(mark, pictures[0][2])) >= 0.999 * _size(_common(mark, whole)) for mark in marks):
-            area = _common(pictures[0][2], whole)
+        marks = [_common(shown.on_rect(*each.get_bounds()), area) for each in page.get_objects(max_depth=1)]
+        if all(_size(_common(mark, pictures[0].place)) >= 0.999 * _size(mark) for mark in marks):
+            area = _common(pictures[0].place, area)
 
-    # The scan is the finest of the large pictures. It may come in strips, or as layers.
-    pictures.sort(reverse=True)
-    is_scan = np.cumsum([size for _, size, _ in pictures]) >= SMALLEST_SCAN * _size(area)
-    density, _, place = pictures[is_scan.argmax()] if is_scan.any() else ((DEFAULT_DPI / POINTS_PER_INCH,) * 2, 0, area)
-    # Only one strip can be laid exactly. The others may repeat a row, but must not be blurred.
-    strips = sum(np.allclose(own, density, rtol=0.02) for own, *_ in pictures)
-    flags = FLAGS | raw.FPDF_RENDER_NO_SMOOTHIMAGE * (strips > 1)
-    density = density if max(density) < 1.02 * min(density) else (max(density),) * 2
+    density, place = _scan_among(pictures, area)
     (width, x_scale, x), (height, y_scale, y) = (_grid(area[at::2], place[at::2], density[at]) for at in (0, 1))
     check_size(height, width, 3)
+    # Of a scan in strips, only one can be laid exactly. The others may repeat a row, but must not be blurred.
+    in_strips = sum(np.allclose(each.density, density, rtol=0.02) for each in pictures) > 1
+    flags = FLAGS | raw.FPDF_RENDER_NO_SMOOTHIMAGE * in_strips
     pixels = np.full((height, width, 3), 255, np.uint8)
     buffer = np.ctypeslib.as_ctypes(pixels.reshape(-1))
     with closing(pypdfium2.PdfBitmap.new_native(width, height, raw.FPDFBitmap_BGR, True, buffer)) as bitmap:
         to_pixels, clip = PdfMatrix(x_scale, 0, 0, y_scale, x, y).to_raw(), raw.FS_RECTF(0, 0, width, height)
         raw.FPDF_RenderPageBitmapWithMatrix(bitmap, page, to_pixels, clip, flags)
     return pixels
+
+
+def _pictures(page: Any, shown: PdfMatrix, area: Rectangle) -> Iterator[_Picture]:
+    for picture in page.get_objects([raw.FPDF_PAGEOBJ_IMAGE]):
+        matrix = _placement(picture).multiply(shown)
+        if size := _size(_common(place := matrix.on_rect(0, 0, 1, 1), area)):
+            width, height = picture.get_px_size()
+            check_size(height, width, 3)
+            if not _is_whole(picture):
+                raise InputError(f"a picture of {width} x {height} pixels is damaged or truncated")
+            across, down = width / math.hypot(matrix.a, matrix.b), height / math.hypot(matrix.c, matrix.d)
+            yield _Picture((across, down) if abs(matrix.a) >= abs(matrix.b) else (down, across), size, place)
+
+
+def _scan_among(pictures: list[_Picture], area: Rectangle) -> tuple[tuple[float, float], Rectangle]:
+    """The density to draw at, and the place of the scan: the finest of the large pictures, which come finest first."""
+    covered = np.cumsum([each.size for each in pictures]) / _size(area)
+    if not pictures or covered[-1] < SMALLEST_SCAN:
+        return (DEFAULT_DENSITY, DEFAULT_DENSITY), area
+    density, _, place = pictures[np.searchsorted(covered, SMALLEST_SCAN)]
+    finest = max(density)
+    if covered[-1] > 1.5 and finest < 0.55 * DEFAULT_DENSITY:  # a copier's layers; PDFium does not show their mask
+        finest = max(finest, min(DEFAULT_DENSITY, math.sqrt(LAYERED_PIXELS / _size(area))))
+    return density if finest < 1.02 * min(density) else (finest, finest), place
 
 
 def _grid(area: tuple[float, ...], scan: tuple[float, ...], density: float) -> tuple[int, float, float]:
@@ -103,18 +121,17 @@ def _size(box: Rectangle) -> float:
     return max(box[2] - box[0], 0) * max(box[3] - box[1], 0)
 
 
-def _check_whole(picture: Any) -> None:
+def _is_whole(picture: Any) -> bool:
     """PDFium draws what there is of a picture, and says nothing of the rest."""
     content, (width, height) = bytes(picture.get_data(decode_simple=True)), picture.get_px_size()
     match picture.get_filters(skip_simple=True):
         case ["DCTDecode"]:
-            is_whole = decode_jpeg(content, min_height=1, min_width=1) is not None or b"\xff\xd9" in content
+            image = open_image(BytesIO(content))
+            if decode_jpeg(content, min_height=1, min_width=1) is None:
+                image.load()
+            return image.width * image.height >= width * height
         case ["JPXDecode"]:
-            is_whole = b"\xff\xd9" in content[-4096:]
+            return b"\xff\xd9" in content[-4096:]  # the end of the code stream
         case []:
-            depth = picture.get_metadata().bits_per_pixel
-            is_whole = 8 * len(content) >= width * height * (24 if depth >= 24 else 1)
-        case _:
-            is_whole = bool(content)
-    if not is_whole:
-        raise InputError(f"a picture of {width} x {height} pixels is damaged or truncated")
+            return 8 * len(content) >= width * height * (24 if picture.get_metadata().bits_per_pixel >= 24 else 1)
+    return bool(content)
