@@ -5,7 +5,6 @@ import hashlib
 import json
 import re
 import shutil
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from pyarrow import parquet
+from test_commands import ALTERED, CLEAN, CUBE, Tags
 
 import inkml
 from inkml.archive.lists import write_lists
@@ -23,9 +23,6 @@ from inkml.report import closeups, wording
 from inkml.report.charts import Axis
 from inkml.report.document import draw_section, write_report
 from inkml.report.enhancement import DENSITY, best_band, enhance
-
-ALTERED, CLEAN = "simulated-scan-with-addition.png", "simulated-scan-one-ink.png"
-CUBE = "simulated-cube-with-addition.hdr"
 
 
 def records(path):
@@ -150,16 +147,6 @@ def test_reports_on_demand(run, samples, tmp_path, monkeypatch):
         found, _, errors = run("report", out, "--rank", 3)
         assert (found, cause in errors) == (status, True), errors
         assert not list(out.glob("reports/*/*one-ink*"))
-
-
-class Tags(HTMLParser):
-    def __init__(self, text):
-        super().__init__()
-        self.seen = []
-        self.feed(text)
-
-    def handle_starttag(self, tag, attributes):
-        self.seen.append(tag)
 
 
 def made_up(path, score, between=-1.0, threshold=0.0, **others):
@@ -390,6 +377,31 @@ def test_every_differing_region_has_a_closeup_beside_another_ink(samples):
     assert sorted(each.region for each in found) == [at for at, region in enumerate(result.regions) if region.ink]
     for each in found:
         assert {result.regions[crop.region].ink for crop in each.crops} == {0, 1}
+
+
+def test_one_given_box_with_two_inks_is_shown_as_differing(tmp_path):
+    picture, ink_map, box = np.full((40, 90, 3), 240, np.uint8), np.full((40, 90), -1, np.int8), Box(5, 5, 85, 35)
+    ink_map[18:22, 10:60], ink_map[18:22, 62:80] = 0, 1
+    picture[ink_map == 0], picture[ink_map == 1] = (40, 40, 160), (60, 40, 140)
+    result = made_up("a.png", 1.0, regions=[Region(box, 0, 0, 1.0)], boxes=[box], picture=picture, ink_map=ink_map)
+    text = text_of(report_of(tmp_path, result)).replace("&nbsp;", " ")
+    assert "Region 1 holds more than one ink" in text and "inks 0 and 1" in text and "Enhanced view" in text
+
+
+@given(
+    st.integers(1, 60), st.sampled_from([1, 7, 90, 3000]), st.integers(0, 5), st.sampled_from([1, 256]), st.integers(0)
+)
+def test_any_page_gets_a_report(tmp_path_factory, height, width, count, levels, seed):
+    rng, ink_map, regions = np.random.default_rng(seed), np.full((height, width), -1, np.int8), []
+    for _ in range(count):
+        (x0, x1), (y0, y1) = (sorted(rng.choice(side + 1, 2, replace=False).tolist()) for side in (width, height))
+        ink_map[y0:y1, x0:x1] = ink = int(rng.integers(-1, 3))
+        regions.append(Region(Box(x0, y0, x1, y1), int(rng.integers(2)), None if ink < 0 else ink, rng.normal()))
+    arrays = {"picture": rng.integers(0, levels, (height, width, 3), np.uint8), "ink_map": ink_map}
+    result = made_up("a.png", 1.0, regions=regions, pair_evidence=rng.normal(size=(count, count)), **arrays)
+    html = report_of(tmp_path_factory.mktemp("any"), result)
+    assert html.count('<figure class="closeup"') >= sum(bool(region.ink) for region in regions)
+    assert not re.search(r"\b(nan|inf|None)\b", re.sub(r'"data:[^"]*"', "", html))
 
 
 @given(st.floats(-1e4, 1e4), st.floats(1e-3, 1e4))

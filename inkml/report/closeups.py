@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from inkml.records import Box, PageResult
+from inkml.report.wording import listed
 
 SECOND_INK_SHARE = 0.05  # of a region's ink pixels
 NEIGHBOUR_LENGTH = 4  # times its height: about a word
@@ -43,6 +44,23 @@ def differing(result: PageResult) -> list[Closeup]:
     return sorted(
         (_closeup(result, at) for at in found), key=lambda each: (not each.on_its_line, -_strength(result, each.region))
     )
+
+
+def in_words(result: PageResult, closeups: list[Closeup]) -> str:
+    """Names the regions that share a line with another ink, or else all that differ."""
+    on_a_line = [each.region for each in closeups if each.on_its_line]
+    named = sorted(on_a_line or (each.region for each in closeups))
+    split = [at for at in named if len(inks_in(result, at)) > 1]
+    others = "writing on the same line" if on_a_line else "the page's main ink"
+
+    def sentence(regions: list[int], verb: str, rest: str) -> str:
+        numbers = listed(at + 1 for at in regions)
+        return (
+            f"Regions {numbers} {verb} {rest}. " if regions[1:] else f"Region {numbers} {verb}s {rest}. " * len(regions)
+        )
+
+    whole = [at for at in named if at not in split]
+    return sentence(split, "hold", "more than one ink") + sentence(whole, "differ", f"from {others}")
 
 
 def closest_call(result: PageResult) -> Closeup | None:

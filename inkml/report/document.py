@@ -111,6 +111,7 @@ def _evidence(stem: Path, result: PageResult, picture: np.ndarray, cube: Page | 
         "zones": [(zone.name, zone.on(picture.shape)) for zone in zones_of(result)],
         "inks": [closeups.inks_in(result, at) for at in range(len(result.regions))],
         "differs": bool(differing),
+        "where": closeups.in_words(result, differing),
         "closeups": shown,
         "scores": charts.region_scores(result),
         "pairs": has_pairs and (source("pairs.png", charts.pair_picture(result)), charts.pair_labels(result)),

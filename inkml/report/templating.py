@@ -17,7 +17,6 @@ TEMPLATES = Environment(
     undefined=StrictUndefined,
 )
 TEMPLATES.globals |= {"wording": wording, "ink_colour": ink_colour, "version": __version__}
-TEMPLATES.filters["numbered"] = lambda region: region + 1
 TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
