@@ -4,6 +4,7 @@ import csv
 import pickle
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -127,6 +128,14 @@ def test_bad_files_and_copies_are_skipped(folders, tmp_path, caplog):
     assert len(Pages(path=str(tmp_path)).load()) == len(Pages(path=str(folders[1])).load())
     assert "grey.png" in caplog.text
     assert "cut.png" in caplog.text
+
+
+def test_a_labelled_page_is_not_also_an_unlabelled_one(folders, tmp_path):
+    shutil.copy(folders[1] / "10.png", tmp_path / "renamed.png")
+    (tmp_path / "words.csv").write_text("image,x0,y0,x1,y1,pen\nrenamed.png,0,0,99,99,a\nrenamed.png,99,0,199,99,b")
+    words = InkDataModule(tmp_path / "words.csv", folders[1]).words
+    assert {Path(words.source(at).file).stem for at in range(len(words))} == {"renamed", "11", "12", "13", "14"}
+    assert len(InkDataModule(tmp_path / "words.csv", tmp_path).words) == 2
 
 
 def test_leaving_out_a_folder_recomputes_nothing(simulated_words, folders, monkeypatch):

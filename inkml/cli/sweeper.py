@@ -188,6 +188,11 @@ def _ranked_settings(ranking: Path) -> dict[int, str]:
 def register() -> None:
     sys.modules[PLUGIN_MODULE] = sys.modules[__name__]
     Plugins.instance().register(RankingSweeper)
-    common = {"_target_": f"{PLUGIN_MODULE}.RankingSweeper", "metric": "cllr", "direction": None, "params": {}}
+    common: dict[str, Any] = {
+        "_target_": f"{PLUGIN_MODULE}.RankingSweeper",
+        "metric": "cllr",
+        "direction": None,
+        "params": {},
+    }
     ConfigStore.instance().store("grid", common, "hydra/sweeper")
     ConfigStore.instance().store("optuna", {**common, "trials": 20, "batch": 1, "seed": 0}, "hydra/sweeper")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
@@ -72,6 +73,7 @@ def random_text(words: int, rng: np.random.Generator) -> str:
     return " ".join(rng.choice(VOCABULARY.split(), words))
 
 
+@lru_cache(maxsize=2)  # for the trials of a sweep
 def simulated_words(documents: int, seed: int) -> WordSet:
     """Scans that each hold nine words by two writers, in two inks of one colour."""
     rng, inks = np.random.default_rng(seed), ink_set(seed)

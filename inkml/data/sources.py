@@ -29,12 +29,11 @@ def given_path(setting: str, path: str | None, in_real_data: str | None = None) 
     raise SettingsError(f"set {setting}" + (", or INKML_DATA to the folder of real data" if in_real_data else ""))
 
 
-def load_pages(folders: str | Sequence[str]) -> WordSet:
+def load_pages(folders: str | Sequence[str], labelled: WordSet | None = None) -> WordSet:
     from inkml.data import unlabelled_pages
 
-    return unlabelled_pages.load_pages(
-        [Path(each).expanduser() for each in ([folders] if isinstance(folders, str) else folders)]
-    )
+    names = [folders] if isinstance(folders, str) else folders
+    return unlabelled_pages.load_pages([Path(each).expanduser() for each in names], labelled)
 
 
 class Pages(Group):
@@ -55,7 +54,7 @@ class Labelled(Group):
 
     def load(self) -> WordSet:
         words = self.labelled()
-        return words.with_pages(load_pages(self.pages)) if self.pages else words
+        return load_pages(self.pages, words) if self.pages else words
 
 
 class Words(Labelled):

@@ -16,7 +16,7 @@ from inkml.data.word_files import AS_SCAN
 from inkml.data.word_set import WordSet, indices_by
 from inkml.features.measure import measure
 from inkml.features.word import Word, halvings
-from inkml.io.documents import Document, find_documents
+from inkml.io.documents import Document, find_documents, open_document
 from inkml.io.page import Page
 from inkml.models.writing_finder import finder_path, load_finder
 from inkml.records import Box, CannotJudge, InputError
@@ -66,11 +66,16 @@ def _word_sized(layout: Layout) -> np.ndarray:
     return np.array(spans, int).reshape(-1, 2)
 
 
-def load_pages(folders: Sequence[Path]) -> WordSet:
-    """The words of every scan under ``folders``. What cannot be used is skipped, and logged."""
+def load_pages(folders: Sequence[Path], labelled: WordSet | None = None) -> WordSet:
+    """The words of every scan under ``folders``, after any ``labelled`` ones. What cannot be used is skipped.
+
+    So is a page that has labels: it may hold several pens, or be a test page.
+    """
     pages: list[_Found] = []
     couples: list[int] = []
-    seen: set[str] = set()
+    known = set(labelled.files or ()) if labelled else set()
+    contents = {file: open_document(file).sha256() for file in {file for file, _ in known}}
+    seen = {(contents[file], number) for file, number in known}
     by_folder: dict[Path, list[Path]] = {}
     for given in folders:
         if not given.exists():
@@ -80,7 +85,9 @@ def load_pages(folders: Sequence[Path]) -> WordSet:
         own = _find_in(folder, inputs, seen)
         couples += (_couples(own) + len(pages)).tolist()
         pages += own
-    if len(set(couples)) == len(couples):
+    if labelled and not pages:
+        return labelled
+    if not labelled and len(set(couples)) == len(couples):
         raise InputError(f"{', '.join(map(str, by_folder))}: two pages with handwriting are needed in one folder")
     owner = np.repeat(np.arange(len(pages)), [len(page.boxes) for page in pages])
     crops, allowed = (
@@ -88,7 +95,7 @@ def load_pages(folders: Sequence[Path]) -> WordSet:
         for kind in ("crop", "allowed")
     )
     names = np.array([f"{page.path}#{page.number}" for page in pages])[owner]
-    return replace(
+    words = replace(
         WordSet.of(crops, names, names, paper=[f"{pages[at].path.parent}/" for at in owner]),
         boxes=[Box(*box) for page in pages for box in page.boxes.tolist()],
         files=[(str(pages[at].path), pages[at].number) for at in owner],
@@ -96,10 +103,11 @@ def load_pages(folders: Sequence[Path]) -> WordSet:
         couple=np.array(couples)[owner],
         capture=np.stack([page.capture for page in pages])[owner],
     )
+    return labelled.with_pages(words) if labelled else words
 
 
-def _find_in(folder: Path, inputs: Sequence[Path], seen: set[str]) -> list[_Found]:
-    """``seen`` has the hashes of the files so far. A copy would be taught as another pen than its original."""
+def _find_in(folder: Path, inputs: Sequence[Path], seen: set[tuple[str, int]]) -> list[_Found]:
+    """``seen`` has the file hash and number of each page so far. A copy would be taught as another pen."""
     finder = hashlib.sha256(finder_path(AS_SCAN.finder).read_bytes()).hexdigest()
     tasks, keys, skipped, copies = [], [], [], 0
     for document in find_documents(inputs, AS_SCAN.kind):
@@ -108,12 +116,11 @@ def _find_in(folder: Path, inputs: Sequence[Path], seen: set[str]) -> list[_Foun
         except InputError as error:
             skipped.append(str(error))
             continue
-        if content in seen:
-            copies += 1
-            continue
-        seen.add(content)
-        tasks += [(document, number) for number in range(1, count + 1)]
-        keys += [("words of a page", content, number, finder) for number in range(1, count + 1)]
+        new = [number for number in range(1, count + 1) if (content, number) not in seen]
+        copies += count - len(new)
+        seen.update((content, number) for number in new)
+        tasks += [(document, number) for number in new]
+        keys += [("words of a page", content, number, finder) for number in new]
     pages = []
     for (document, number), file in zip(tasks, cached_files(keys, _search, tasks.__getitem__, "finding"), strict=True):
         with opened(file) as stored:
@@ -126,6 +133,8 @@ def _find_in(folder: Path, inputs: Sequence[Path], seen: set[str]) -> list[_Foun
     if not pages and not copies:
         raise InputError(f"{folder}: holds no page with two handwritten words ({skipped[0]})")
     log.info("%s: %d words on %d pages", folder, sum(len(page.boxes) for page in pages), len(pages))
+    if copies:
+        log.warning("left out %d pages that are copies of others, or have labels", copies)
     if skipped:
         log.warning("skipped %d, among them:\n  %s", len(skipped), "\n  ".join(skipped[:MOST_NAMED]))
     return pages

@@ -121,7 +121,7 @@ class WordSet:
         if all(len(set(self.pen_number[words])) == 1 for words in documents):
             documents = [labelled]
         rng = np.random.default_rng(0)
-        groups = []
+        groups: list[np.ndarray] = []
         for words in documents:
             small = len(words) <= MAX_GROUP and len(set(self.pen_number[words])) <= 2
             groups += [words] if small else self._deal(words, rng)

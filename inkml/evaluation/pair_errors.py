@@ -55,7 +55,8 @@ def write_worst_pairs(path: Path, scored: Scored, part: str) -> None:
     wrong = np.flatnonzero(~scored.right)
     sections = []
     for side in (False, True):
-        own, seen, worst = wrong[different[wrong] == side], Counter[int](), {}
+        own, seen = wrong[different[wrong] == side], Counter[int]()
+        worst: dict[int, tuple] = {}
         for at in own[np.argsort(-np.abs(scored.scores[own]), kind="stable")]:
             if len(worst) < WORST and seen[units[at]] < WORST_OF_A_DOCUMENT and scored.rows[at] not in worst:
                 seen[units[at]] += 1

@@ -12,7 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from inkml.data.descriptions import PairChunks
-from inkml.data.sources import Crops, Pages, Words
+from inkml.data.sources import Crops, Words, load_pages
 from inkml.data.splits import Fold, Split, make_folds
 from inkml.data.word_set import WordSet
 from inkml.io.documents import PathLike
@@ -51,7 +51,7 @@ class InkDataModule(pl.LightningDataModule):
         if words is None and not pages:
             raise SettingsError("InkDataModule needs words, pages or both")
         folders = [pages] if isinstance(pages, str | os.PathLike) else pages or []
-        self._words, self._pages, self._fold = words, Pages(path=tuple(map(str, folders))), fold
+        self._words, self._pages, self._fold = words, list(map(str, folders)), fold
         self.seed, self.sampling = seed, validated(Sampling, sampling)
         self.loading = validated(Trainer, {"steps_per_epoch": steps_per_epoch, "workers": num_workers})
 
@@ -59,11 +59,9 @@ class InkDataModule(pl.LightningDataModule):
     def words(self) -> WordSet:
         """The labelled words, followed by those found on the pages."""
         words = self._words
-        if words is None:
-            return self._pages.load()
-        if not isinstance(words, WordSet):
+        if not isinstance(words, WordSet | None):
             words = (Crops if Path(words).is_dir() else Words)(path=str(words)).load()
-        return words.with_pages(self._pages.load()) if self._pages.path else words
+        return words if words and not self._pages else load_pages(self._pages, words)
 
     @cached_property
     def fold(self) -> Fold:

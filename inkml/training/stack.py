@@ -41,6 +41,7 @@ class StackModule(pl.LightningModule):
     def __init__(self, model: PairModel, patience: int | None = None) -> None:
         super().__init__()
         self.model, self.patience = model, patience
+        self._last_loss: Tensor | None = None
         if patience:
             self.best = model.select(range(model.members)).requires_grad_(False)
             self.register_buffer("best_loss", torch.full((model.members,), torch.inf))
@@ -68,7 +69,8 @@ class StackModule(pl.LightningModule):
             self.trainer.should_stop = True  # which makes Lightning validate, even in the middle of an epoch
 
     def on_train_epoch_end(self) -> None:
-        if self.global_step % (self.trainer.log_every_n_steps or 1):  # else the last step is in the log already
+        every = self.trainer.log_every_n_steps or 1  # type: ignore[attr-defined]
+        if self._last_loss is not None and self.global_step % every:  # else the last step is in the log already
             self.log("train/loss", self._last_loss, sync_dist=True)
 
     def on_validation_epoch_start(self) -> None:
