@@ -40,12 +40,16 @@ class RankedBlocks:
         self.rank = torch.empty_like(self.order, dtype=torch.int32)  # by point and other point
         self.rank.scatter_(2, self.order, blocks.places.int().expand_as(self.order))
 
+    def _by_rank(self, values: Tensor) -> Tensor:
+        """``[B, U, U]``: for each point, the ``[U]`` value at each other point's rank."""
+        return values.index_select(0, self.rank.flatten()).view_as(self.rank)
+
     def _held_ranks(self) -> Tensor:
         """``[B, W, U, words]``: the ranks that a window holds, as bits, under the count of those bits."""
         (batch, windows), size = self.blocks.starts.shape, len(self.blocks.places)
         words, places = -(-size // WORD), self.blocks.places.expand(batch, -1).contiguous()
-        word = self.blocks.places[:, None] * words + self.rank // WORD
-        bit = (1 << self.rank % WORD).add_(1 << WORD).flatten(1)
+        word = self._by_rank(self.blocks.places.int() // WORD).add_(self.blocks.places.int()[:, None] * words)
+        bit = self._by_rank((1 << self.blocks.places.int() % WORD) + (1 << WORD)).flatten(1)
         # A point enters at one window and leaves at a later one, so the windows' bits are a running sum.
         table = bit.new_zeros(batch, windows + 1, size, words)
         for bounds, change in ((self.blocks.stops, bit), (self.blocks.starts, -bit)):
@@ -67,15 +71,15 @@ class RankedBlocks:
     def graph(self, with_directions: bool) -> Graph:
         ranks = self._neighbour_ranks()
 
-        def by_rank(values: Tensor) -> Tensor:
+        def at_links(values: Tensor) -> Tensor:
             return values[:, None].expand(-1, ranks.shape[1], -1, -1).gather(3, ranks).flatten(0, 1).mT
 
         lengths = self.squared.gather(2, self.order).sqrt_().to(self.dtype)
-        graph = Graph.padded(by_rank(lengths), by_rank(self.order), self.blocks.mask.flatten(0, 1))
+        graph = Graph.padded(at_links(lengths), at_links(self.order), self.blocks.mask.flatten(0, 1))
         if not with_directions:
             return graph
         last = ranks.flatten(0, 1).gather(2, (graph.degree[..., None] - 1).clamp(min=0).expand(-1, ranks.shape[2], 1))
-        rank_there = by_rank(self.rank.mT.gather(2, self.order))
+        rank_there = at_links(self.rank.mT.gather(2, self.order))
         return graph.with_directions((rank_there > graph.at_neighbours(last[..., 0].int())) & graph.is_link)
 
     def chaining(self, graph: Graph) -> Tensor:
@@ -96,8 +100,9 @@ class RankedBlocks:
         clusters, size = torch.cat([labels == 1, labels == 0], 1).double(), labels.shape[2]
         nearest = torch.full_like(labels, size, dtype=torch.int64)
         for first in reversed(range(0, size, RANKS_AT_ONCE)):
-            exponents = (TOP_EXPONENT - 2 * (self.rank - first)).clamp_(min=0).mul_(self.rank >= first)
-            sums = clusters @ exponents.long().bitwise_left_shift_(MANTISSA).view(torch.float64).mT
+            steps = self.blocks.places - first
+            weights = ((TOP_EXPONENT - 2 * steps).clamp_(min=0).mul_(steps >= 0) << MANTISSA).view(torch.float64)
+            sums = clusters @ self._by_rank(weights).mT
             ones, zeros = sums.view(torch.int64).chunk(2, 1)
             found = ones.where(labels == 0, zeros) >> MANTISSA
             nearest = (first + (TOP_EXPONENT - found) // 2).where(found > 0, nearest)
