@@ -34,7 +34,14 @@ def page(lines, seed=0, **camera):
 
 @pytest.mark.parametrize(
     ("method", "bands", "least"),
-    [("adaptive", 33, 1), ("adaptive", 28, 1), ("adaptive", 16, 0.99), ("p2p_inflo", 33, 0.96), ("p2p", 33, 0.95)],
+    [
+        ("adaptive", 33, 1),
+        ("adaptive", 28, 1),
+        ("adaptive", 18, 0.99),
+        ("adaptive", 16, 0.99),
+        ("p2p_inflo", 33, 0.96),
+        ("p2p", 33, 0.95),
+    ],
 )
 def test_real_cube(uwa, method, bands, least, device):
     cube, truth = uwa
@@ -305,6 +312,15 @@ def test_a_bad_band_costs_that_band_and_not_the_ink(fault, source, request):
         result = inkml.scan(spoilt(cube, fault))
         assert (result.verdict, result.examined, len(result.bands)) == (verdict, 1, 32)
         assert result.caution.endswith("band 14")
+
+
+def test_notes_keep_only_the_bands_that_all_of_them_have(uwa, tmp_path):
+    np.save(tmp_path / "a.npy", uwa[0][:, :313])
+    np.save(tmp_path / "b.npy", spoilt(uwa[0][:, 313:], "noise"))
+    (tmp_path / "notes.csv").write_text("cube,pen,writer\na.npy,1,1\nb.npy,2,1\n")
+    a, b = (note.pixels for note in cube_set.load_note_table(tmp_path / "notes.csv"))
+    assert a.bands.tolist() == b.bands.tolist() == [*range(14), *range(15, 33)]
+    assert np.array_equal(a.spectra, np.delete(uwa[0][a.y, a.x], 14, 1))
 
 
 def test_an_ink_that_differs_in_one_band_keeps_that_band(inks):

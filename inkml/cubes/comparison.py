@@ -21,7 +21,7 @@ PAPER_MARGIN = 48  # the paper around a box takes part in finding its ink
 class InkSample(NamedTuple):
     ink: InkPixels
     bands: np.ndarray  # the wavelength or else the number of each band that was asked for
-    is_usable: np.ndarray  # for each of those
+    numbers: np.ndarray  # of those bands
 
 
 def read_sample(page: Page, box: Box, mask: np.ndarray | None, settings: Cube, device: torch.device) -> InkSample:
@@ -30,8 +30,7 @@ def read_sample(page: Page, box: Box, mask: np.ndarray | None, settings: Cube, d
     chosen[box.slices] = True if mask is None else mask[box.slices] > 0
     cube = read_cube(page.crop(around), settings, device)
     ink, asked = read_spectra(cube, cube.marks & chosen[around.slices]), cube.bands.asked
-    assert ink.bands is not None
-    return InkSample(ink, asked if page.wavelengths is None else page.wavelengths[asked], np.isin(asked, ink.bands))
+    return InkSample(ink, asked if page.wavelengths is None else page.wavelengths[asked], asked)
 
 
 def compare(a: InkSample, b: InkSample, *, names: str) -> tuple[float, np.ndarray, np.ndarray]:
@@ -40,13 +39,11 @@ def compare(a: InkSample, b: InkSample, *, names: str) -> tuple[float, np.ndarra
         raise InputError(f"{names}: their bands differ ({len(a.bands)} and {len(b.bands)})")
     check_ink(a.ink)
     check_ink(b.ink)
-    shared = a.is_usable & b.is_usable
+    assert a.ink.bands is not None and b.ink.bands is not None
+    shared = np.isin(a.numbers, a.ink.bands) & np.isin(b.numbers, b.ink.bands)
     if shared.sum() < 2:
         raise CannotJudge("unsuitable_image", "fewer than two bands are usable in both cubes")
-    inks = [
-        each.ink.take_in_place(torch.ones(len(each.ink)), torch.from_numpy(np.flatnonzero(shared[each.is_usable])))
-        for each in (a, b)
-    ]
+    inks = [each.ink.with_bands(each.numbers[shared]) for each in (a, b)]
     # A fixed order makes the answer the same to the last digit either way round.
     ratio = _gap_between(*sorted(inks, key=lambda ink: (len(ink), float(ink.spectra.sum()))))
     score = math.log10(max(ratio, 10**NO_EVIDENCE))

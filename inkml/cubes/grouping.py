@@ -25,6 +25,7 @@ SMALLEST_INK = 2  # cells
 FEWEST_CELLS = 12
 START_GROUPS = 16
 ROUNDS = 3
+NEIGHBOURS = 8  # cells
 UNSEEN_DRIFT = 1.55  # the two ends of the real cube's left ink need 1.52
 
 
@@ -43,9 +44,8 @@ class InkGroups:
         return InkGroups(inks.argsort()[labels], self.evidence[left][:, left], self.close_calls[chosen])
 
 
-def local_spread(means: Tensor, places: Tensor) -> Tensor:
+def local_spread(means: Tensor, neighbours: Tensor) -> Tensor:
     """The covariance of one ink's cells, from the differences between cells that lie next to each other."""
-    neighbours = ops.knn(places, min(4, len(places) - 1)).indices
     steps = (means[:, None] - means[neighbours]).flatten(0, 1) / math.sqrt(2)
     floor = 0.02 * torch.eye(means.shape[1])
     spread = steps.T @ steps / len(steps) + floor
@@ -63,7 +63,8 @@ class CellCloud:
         self.means, self.sizes = cells.means[cells.full], cells.sizes[cells.full]
         self.scatters = cells.scatters[cells.full]
         self.places = cells.places[cells.full]
-        self.local = local_spread(self.means, self.places)
+        self.neighbours = ops.knn(self.places, min(NEIGHBOURS, len(self.places) - 1)).indices
+        self.local = local_spread(self.means, self.neighbours[:, : NEIGHBOURS // 2])
 
     def gap_ratios(self, groups: Tensor) -> Tensor:
         """``[K, K]``: how far apart two groups are along the direction that parts them best, over the need."""
@@ -104,17 +105,7 @@ class CellCloud:
         count = max(2, min(START_GROUPS, len(self.means) // 8))
         groups = ops.kmeans(self.means @ whitening_of(self.local), count, restarts=2).labels
         for round_ in range(ROUNDS):
-            # Drift stretches a group; measuring in the groups' own spread lets a gap stand out against it.
-            groups = groups.unique(return_inverse=True)[1]
-            centres = means_by(self.means, groups, int(groups.max()) + 1)
-            offset = self.means - centres[groups]
-            whitening = whitening_of(offset.T @ offset + PRIOR_CELLS * self.local)
-            white, centres = self.means @ whitening, centres @ whitening
-            if round_ == 0:  # on a large page, k-means spends no group on one word
-                misfits = torch.cdist(white, centres).amin(1).topk(1 + len(white) // 100).indices
-                extra = min(START_GROUPS // 2, len(misfits) // 4)
-                centres = torch.cat([centres, ops.kmeans(white[misfits], extra).centres]) if extra else centres
-            groups = torch.cdist(white, centres).argmin(1)
+            groups = self._reassigned(groups, with_misfits=round_ == 0)
         close_calls = torch.zeros(len(groups), dtype=torch.float64)
         while (groups := groups.unique(return_inverse=True)[1]).any():
             ratios, sizes = self.gap_ratios(groups).fill_diagonal_(torch.inf), groups.bincount()
@@ -127,7 +118,29 @@ class CellCloud:
             concerned = (groups == lesser) | ((groups == greater) & (close_calls == 0))
             close_calls = close_calls.maximum(concerned * ratios[a, b].clamp(max=1))
             groups = groups.where(groups != a, b)
-        return groups, close_calls
+        return groups if groups.any() else self._halves_if_apart(), close_calls
+
+    def _reassigned(self, groups: Tensor, with_misfits: bool = False) -> Tensor:
+        """Drift stretches a group; measuring in the groups' own spread lets a gap stand out against it."""
+        groups = groups.unique(return_inverse=True)[1]
+        centres = means_by(self.means, groups, int(groups.max()) + 1)
+        offset = self.means - centres[groups]
+        whitening = whitening_of(offset.T @ offset + PRIOR_CELLS * self.local)
+        white, centres = self.means @ whitening, centres @ whitening
+        if with_misfits:  # on a large page, k-means spends no group on one word
+            misfits = torch.cdist(white, centres).amin(1).topk(1 + len(white) // 100).indices
+            extra = min(START_GROUPS // 2, len(misfits) // 4)
+            centres = torch.cat([centres, ops.kmeans(white[misfits], extra).centres]) if extra else centres
+        return torch.cdist(white, centres).argmin(1)
+
+    def _halves_if_apart(self) -> Tensor:
+        """A group that straddles two very similar inks merges them. Cells averaged with their neighbours do not."""
+        white = self.means @ whitening_of(self.local)
+        halves = ops.kmeans(white + white[self.neighbours].sum(1)).labels
+        for _ in range(ROUNDS):
+            halves = self._reassigned(halves)
+        is_apart = halves.bincount(minlength=2).min() >= SMALLEST_INK and self.gap_ratios(halves)[0, 1] > 1
+        return halves if is_apart else torch.zeros_like(halves)
 
 
 def whitening_of(spread: Tensor) -> Tensor:

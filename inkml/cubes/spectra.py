@@ -57,6 +57,11 @@ class InkPixels:
         bands = self.bands if columns is None or self.bands is None else self.bands[columns.numpy()]
         return replace(self, x=self.x[rows], y=self.y[rows], spectra=kept, bands=bands)
 
+    def with_bands(self, bands: np.ndarray) -> "InkPixels":
+        """Only those of its bands, in place."""
+        assert self.bands is not None
+        return self.take_in_place(torch.ones(len(self)), torch.from_numpy(np.flatnonzero(np.isin(self.bands, bands))))
+
     def paint(self, values: Tensor, background: int = 0) -> Tensor:
         return values.new_full(self.shape, background).index_put_((self.y, self.x), values)
 

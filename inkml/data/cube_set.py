@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -45,6 +47,9 @@ class Note:
     colour: str
 
 
+Item = TypeVar("Item", LabelledCube, Note)
+
+
 def labelled(page: Page, labels: np.ndarray, pair: str, group: str) -> LabelledCube:
     """``labels`` is ``[H, W]``, with 0 for paper."""
     if labels.shape != page.pixels.shape[:2]:
@@ -64,7 +69,7 @@ def read_labelled(cube: Path, mask: Path, pair: str, group: str) -> LabelledCube
 
 def load_cube_table(path: Path) -> list[LabelledCube]:
     """A CSV with ``cube,mask``, and optionally ``pair`` and ``group``."""
-    return [
+    cubes = [
         read_labelled(
             row.path("cube"),
             row.path("mask"),
@@ -73,19 +78,30 @@ def load_cube_table(path: Path) -> list[LabelledCube]:
         )
         for row in read_table(path, ("cube", "mask"))
     ]
+    return _on_shared_bands(cubes, path)
+
+
+def _on_shared_bands(items: list[Item], table: Path) -> list[Item]:
+    """A band that is left out of one cube is left out of all, so that a column means the same band in each."""
+    shared = reduce(np.intersect1d, [np.asarray(each.pixels.bands) for each in items])
+    if not len(shared):
+        raise InputError(f"{table}: no band is usable in all the cubes")
+    return [replace(each, pixels=each.pixels.with_bands(shared)) for each in items]
 
 
 def load_note_table(path: Path) -> list[Note]:
     """A CSV with ``cube,pen,writer``, and optionally ``colour``."""
-    notes: list[Note] = []
+    notes, counts = [], set()
     for row in read_table(path, ("cube", "pen", "writer")):
-        pixels = find_ink_pixels(open_document(row.path("cube")).read(AS_CUBE), AS_CUBE.cube, CPU)
+        page = open_document(row.path("cube")).read(AS_CUBE)
+        pixels = find_ink_pixels(page, AS_CUBE.cube, CPU)
+        counts.add(page.pixels.shape[2])
         if not len(pixels):
             raise row.error("the cube holds no ink")
-        if notes and pixels.spectra.shape[1] != notes[0].pixels.spectra.shape[1]:
+        if len(counts) > 1:
             raise row.error("the cube has another number of bands than the first")
         notes.append(Note(pixels, *(row.cells.get(name, "").lower() for name in ("pen", "writer", "colour"))))
-    return notes
+    return _on_shared_bands(notes, path)
 
 
 def simulated_notes(seed: int, writers: int = WRITERS) -> list[Note]:
