@@ -222,6 +222,8 @@ def test_envi_headers_as_vendors_write_them(encoding, tmp_path):
     expected = np.where((cube == gap) | (np.arange(11) == 0), np.nan, CUBE)
     np.testing.assert_array_equal(page.values(slice(None), list(range(11))), expected)
     assert (page.wavelengths.tolist(), passed_over) == ([400] * 11, {})
+    assert [len(list(find_documents([tmp_path / pattern]))) for pattern in ("*", "*.vendor")] == [1, 1]
+    assert next(find_documents([tmp_path / "*.vendor"])).files == document.files
 
 
 @pytest.mark.parametrize("wrong", ["data type = 1", "samples = 19", "lines = 11", "bands = 12"])
@@ -232,6 +234,11 @@ def test_envi_data_of_the_wrong_size(wrong, tmp_path):
 
 
 SCENE = np.uint8(RGB[:10, :14, :1].repeat(4, 0).repeat(4, 1) * np.linspace(0.5, 0.9, 5) + RNG.random((40, 56, 5)))
+
+
+def test_a_tiff_with_a_page_for_each_row(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", SCENE, photometric="minisblack")
+    np.testing.assert_array_equal(read(tmp_path / "a.tif", kind="cube").pixels, SCENE)
 
 
 def test_four_bands_tagged_as_rgba(tmp_path):
@@ -433,6 +440,8 @@ def test_a_walk_reads_pictures_by_content_and_counts_the_rest(tmp_path, monkeypa
     assert [each.path.name for each in found if each.problem] == ["locked"]
     assert passed_over == {".txt": 2, "no suffix": 1, "hidden": 1}
     assert len(list(find_documents([tmp_path / "**/*.png"]))) == 3
+    monkeypatch.setattr(os, "access", lambda at, _: "locked" not in str(at))
+    assert [each.path.name for each in find_documents([tmp_path / "**/*.png"]) if each.problem] == ["locked"]
     with pytest.raises(InputError, match="empty"):
         find_documents(iter([]))
 

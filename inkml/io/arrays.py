@@ -38,19 +38,20 @@ def last_channel(pixels: np.ndarray) -> Literal["alpha", "band", "unclear"]:
     return "alpha" if between.mean() < 0.5 and last.max() in (1, 255, 65535) else "unclear"
 
 
-def bands_last(array: np.ndarray) -> np.ndarray:
-    """The bands are on the last axis, unless the slices along a shorter one look much more like one scene."""
-    if array.ndim != 3 or not array.size or array.dtype.kind not in "buif" or array.shape[2] in SCAN_CHANNELS:
+def bands_last(array: np.ndarray, usual: int = 2) -> np.ndarray:
+    """The bands are on the ``usual`` axis, unless the slices along a shorter one look much more like one scene."""
+    if array.ndim != 3 or not array.size or array.dtype.kind not in "buif":
         return array
+    shorter = [axis for axis in range(3) if array.shape[axis] < array.shape[usual]]
+    if not shorter or array.shape[usual] in SCAN_CHANNELS:
+        return np.moveaxis(array, usual, 2)
     if len(array) in SCAN_CHANNELS:
         return np.moveaxis(array, 0, 2)
-    if array.shape[2] == min(array.shape):
-        return array
     sample = array[tuple(slice(None, None, 1 + side // 96) for side in array.shape)].astype(np.float64)
     sample = np.nan_to_num(sample, posinf=0, neginf=0)
     sample = sample.clip(*np.quantile(sample, (0.005, 0.995)))  # no-data values
-    likeness = {axis: _likeness(np.moveaxis(sample, axis, 0)) for axis in (0, 1) if array.shape[axis] < array.shape[2]}
-    likeness[2] = _likeness(np.moveaxis(sample, 2, 0)) + 0.2
+    likeness = {axis: _likeness(np.moveaxis(sample, axis, 0)) for axis in shorter}
+    likeness[usual] = _likeness(np.moveaxis(sample, usual, 0)) + 0.2
     return np.moveaxis(array, max(likeness, key=likeness.__getitem__), 2)
 
 

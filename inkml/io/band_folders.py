@@ -25,7 +25,7 @@ def stack_bands(count: int, band: Callable[[int], tuple[str, Page]]) -> Page:
     for name, page in map(band, range(count)):
         pixels = page.pixels
         check_size(pixels.shape[0], pixels.shape[1], count)
-        if (pixels != pixels[..., :1]).any() and pixels.shape[2] > 1:
+        if (pixels[..., 1:] != pixels[..., :1]).any():
             raise InputError(f"{name} is in colour, but a band must be grey")
         if bands and (pixels.shape[:2], pixels.dtype) != (bands[0].shape, bands[0].dtype):
             raise InputError(
@@ -54,7 +54,7 @@ def bands_among(pictures: list[Path], asked_for: bool) -> list[Path]:
     fewest = 2 if asked_for else FEWEST_BANDS
     if not fewest <= len(pictures) <= MAX_BANDS:
         return []
-    pictures = sorted(pictures, key=_by_number)
+    pictures = sorted(pictures, key=by_number)
     ((pattern, count),) = Counter(map(_pattern, pictures)).most_common(1)
     series = [each for each in pictures if _pattern(each) == pattern] if 2 * count > len(pictures) else []
     middle = (series or pictures)[max(len(series or pictures) // 2 - 1, 0) :][:3]
@@ -76,7 +76,7 @@ def is_preview(picture: Path, band: Path) -> bool:
     return bool(own and bands and own[0] <= bands[0] and abs(own[0] * bands[1] / bands[0] - own[1]) <= 1.5)
 
 
-def _by_number(path: Path) -> list[str | float]:
+def by_number(path: Path) -> list[str | float]:
     """A sort key that puts ``2.png`` before ``10.png``."""
     return [float(part) if i % 2 else part.lower() for i, part in enumerate(NUMBER.split(path.stem))]
 

@@ -1,6 +1,6 @@
 """Stored samples to what a viewer shows: upright, in sRGB, on white paper."""
 
-from contextlib import suppress
+from functools import lru_cache
 from typing import Literal
 
 import imagecodecs
@@ -15,7 +15,9 @@ def to_srgb(pixels: np.ndarray, space: Space, profile: bytes | None = None, prem
     """``[H, W, 1 or 3]``. A channel after the space's own is alpha, and a broken profile is ignored, as by viewers."""
     channels = {"gray": 1, "cmyk": 4}.get(space, 3)
     pixels = np.atleast_3d(pixels)
-    if pixels.shape[2] == channels and (space == "gray" or (space == "rgb" and not profile)):
+    profile = imagecodecs.cms_profile("lab4") if space == "lab" else profile
+    profile = profile if profile and space != "gray" and _changes_colours(profile, space) else None
+    if pixels.shape[2] == channels and space != "cmyk" and not profile:
         return pixels
     pixels = as_integers(pixels)
     white = np.iinfo(pixels.dtype).max
@@ -23,21 +25,30 @@ def to_srgb(pixels: np.ndarray, space: Space, profile: bytes | None = None, prem
     opacity = alpha / np.float32(white) if alpha.size and alpha.min() < white else None
     if opacity is not None and premultiplied:
         colour = (colour / opacity.clip(1e-9) + 0.5).clip(0, white).astype(pixels.dtype)
-    profile = imagecodecs.cms_profile("lab4") if space == "lab" else profile
-    if profile and space != "gray":
-        with suppress(imagecodecs.CmsError):
-            colour = imagecodecs.cms_transform(
-                np.ascontiguousarray(colour),
-                profile,
-                imagecodecs.cms_profile("srgb"),
-                colorspace=space,
-                outcolorspace="rgb",
-            )
+    if profile:
+        colour = _converted(colour, space, profile)
     if colour.shape[2] == 4:
         colour = ((white - colour[..., :3]) * (1 - colour[..., 3:] / np.float32(white)) + 0.5).astype(pixels.dtype)
     if opacity is not None:
         colour = (colour * opacity + (white * (1 - opacity) + 0.5)).astype(pixels.dtype)
     return colour
+
+
+def _converted(pixels: np.ndarray, space: Space, profile: bytes) -> np.ndarray:
+    return imagecodecs.cms_transform(
+        np.ascontiguousarray(pixels), profile, imagecodecs.cms_profile("srgb"), colorspace=space, outcolorspace="rgb"
+    )
+
+
+@lru_cache(maxsize=8)
+def _changes_colours(profile: bytes, space: Space) -> bool:
+    """False if it is broken, or only says sRGB, as most do. Converting takes longer than decoding."""
+    probe = np.random.default_rng(0).integers(0, 256, (16, 16, 4 if space == "cmyk" else 3), np.uint8)
+    try:
+        shown = _converted(probe, space, profile)
+    except imagecodecs.CmsError:
+        return False
+    return space != "rgb" or np.abs(shown - probe.astype(int)).max() > 1
 
 
 def upright(pixels: np.ndarray, orientation: int) -> np.ndarray:

@@ -1,19 +1,21 @@
 """Which files make up a document, and the documents in files, folders and globs."""
 
+import errno
 import glob
 import hashlib
 import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from itertools import chain
 from pathlib import Path
 from typing import Literal
 
 from inkml.io import envi
-from inkml.io.band_folders import bands_among, is_preview, read_bands
+from inkml.io.band_folders import bands_among, by_number, is_preview, read_bands
 from inkml.io.formats import SUFFIXES, is_readable, open_pages
 from inkml.io.images import IMAGE_SUFFIXES
 from inkml.io.page import MAX_BANDS, Pages
@@ -75,8 +77,11 @@ def open_document(path: PathLike) -> Document:
     try:
         if path.is_dir():
             pictures = [path / name for name in _listing(path)[0] if _is_picture(name)]
-            bands = bands_among(pictures, asked_for=True) or sorted(pictures)
-            return Document(path, tuple(bands), "bands", None if bands else "the folder holds no band images")
+            if not 0 < len(pictures) <= MAX_BANDS:
+                return Document(path, (), "bands", f"the folder holds no band images, or more than {MAX_BANDS}")
+            # If they are no cube, reading them all will say why.
+            bands = bands_among(pictures, asked_for=True) or sorted(pictures, key=by_number)
+            return Document(path, tuple(bands), "bands")
         if _suffix(path.name) == ".hdr" and path.exists():
             if data := envi.data_of(path):
                 return Document(path, (path, data), "envi")
@@ -127,9 +132,15 @@ class _Search:
     def _matches(self, pattern: str) -> Iterator[Document]:
         for path in map(Path, glob.iglob(pattern, recursive=True)):  # noqa: PTH207
             if not os.path.isdir(path):  # noqa: PTH112
-                yield from self._file(path)
-            elif "**" not in pattern or not os.access(path, os.R_OK | os.X_OK):  # glob passes over what it cannot list
+                header = _header_for(path)
+                is_cube = header and not fnmatch(header.name, Path(pattern).name)
+                yield from [open_document(path)] if is_cube else self._file(path)
+            elif "**" not in pattern:
                 yield from self._walk(path)
+        if "**" in pattern:  # glob says nothing of a folder that it cannot list
+            for folder in glob.iglob(pattern[: pattern.rindex("**")] + "**/", recursive=True):  # noqa: PTH207
+                if os.path.isdir(folder) and not os.access(folder, os.R_OK | os.X_OK):  # noqa: PTH112
+                    yield Document(Path(folder), (), problem=os.strerror(errno.EACCES))
 
     def _walk(self, folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Document]:
         try:
@@ -163,7 +174,7 @@ class _Search:
             self.passed_over["hidden"] += 1
         elif is_wanted and is_regular and (suffix in SUFFIXES or is_readable(path)):
             yield open_document(path)
-        elif not (is_regular and (header := envi.header_of(path)) and envi.data_of(header) == path):
+        elif not _header_for(path):
             self.passed_over[suffix or "no suffix"] += 1
 
     def _is_own(self, path: Path) -> bool:
@@ -171,6 +182,14 @@ class _Search:
         if OWN_FILES.fullmatch(path.name) and _suffix(path.name) not in SUFFIXES:
             return os.path.exists(path.parent / STATE) or path.parent.resolve() == self.output  # noqa: PTH110
         return "-" in path.name and bool(OWN_REPORTS.fullmatch("/".join(path.absolute().parts[-3:])))
+
+
+def _header_for(path: Path) -> Path | None:
+    """The ENVI header whose data this file is."""
+    with suppress(OSError):
+        if _suffix(path.name) not in SUFFIXES and (header := envi.header_of(path)) and envi.data_of(header) == path:
+            return header
+    return None
 
 
 def _suffix(name: str) -> str:

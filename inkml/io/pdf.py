@@ -25,6 +25,7 @@ FLAGS = raw.FPDF_ANNOT | raw.FPDF_REVERSE_BYTE_ORDER | raw.FPDF_RENDER_LIMITEDIM
 Rectangle = tuple[float, ...]  # x0, y0, x1, y1
 
 _PDFIUM = threading.RLock()  # it is not thread-safe, even across documents
+_OPEN: set[Any] = set()  # so that the garbage collector does not close a document without the lock
 
 
 @contextmanager
@@ -39,11 +40,13 @@ def pdf_pages(stream: BinaryIO) -> Iterator[Pages]:
         except pypdfium2.PdfiumError as error:
             raise InputError(f"cannot open the PDF: {error}") from error
         count = len(document)
+        _OPEN.add(document)
     try:
         yield Pages(count, read)
     finally:
         with _PDFIUM:
             document.close()
+            _OPEN.discard(document)
 
 
 class _Picture(NamedTuple):

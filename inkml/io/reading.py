@@ -6,6 +6,9 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from inkml.io.arrays import bands_last
 from inkml.io.band_folders import stack_bands
 from inkml.io.page import Page, Pages
 from inkml.records import InputError
@@ -49,7 +52,9 @@ class Source(ABC):
     def read(self, settings: Settings, number: int = 0) -> Page:
         with self._reading(), self._kept_open(number) as pages:
             if settings.kind == "cube" and pages.may_be_bands and pages.length > 1:
-                return stack_bands(pages.length, lambda at: (f"page {at + 1}", pages.read(at, settings)))
+                stack = stack_bands(pages.length, lambda at: (f"page {at + 1}", pages.read(at, settings)))
+                # Given an [H, W, bands] array, a TIFF writer may make a page of each row.
+                return Page(bands_last(np.moveaxis(stack.pixels, 2, 0), usual=0), is_cube=True)
             if not 0 <= number < pages.length:
                 raise InputError(f"has no page {number + 1}, only 1 to {pages.length}")
             return pages.read(number, settings).as_kind(settings.kind)
