@@ -20,7 +20,7 @@ RULE = 31  # pixels; a straight run this long is taken out
 SMALLEST_MARK = 14  # pixels
 FAINTEST_SHARE = 0.35  # of the examined writing's depth; fainter marks are show-through or pattern
 NEIGHBOURS = 6
-LIKELY = 1.0  # log odds of handwriting
+LIKELY = 0.7  # log odds of handwriting, on a page with no print
 NEAR = np.ones((5, 5), np.uint8)
 
 
@@ -128,7 +128,10 @@ def coverage(
         return Coverage(1.0, [])
     size = np.bincount(found.owner)
     seen, has_region = (np.bincount(found.owner, each.ravel()[found.places]) > size / 2 for each in (examined, listed))
-    missed, length = ~seen & (log_odds(found.features) > LIKELY), size / found.width
+    odds, length = log_odds(found.features), size / found.width
+    # The more print there is, the more of it passes for handwriting by chance.
+    printed = length[~seen & (odds < 0)].sum() / max(1, length[seen].sum())
+    missed = ~seen & (odds > LIKELY + np.log1p(printed))
     if not missed.any():
         return Coverage(1.0, [])
     boxes = _joined(found.corners[missed & ~has_region], size[missed & ~has_region])
