@@ -11,19 +11,21 @@ import pytorch_lightning as pl
 import torch
 from PIL import Image
 
+import inkml
 from inkml.data.finder_labels import PRINT, WRITING, finder_pages, handwritten_page
 from inkml.data.labelled_pages import LabelledPage, LabelledWord
 from inkml.data.simulated import SCAN_SCALE, Phrase, write_page
 from inkml.data.synthetic.degrade import rescale
 from inkml.data.synthetic.samples import simulated_form
-from inkml.models.writing_finder import load_finder, read_finder
+from inkml.models.writing_finder import WritingFinder, load_finder, read_finder
+from inkml.records import Box
 from inkml.training.writing_finder import FinderDataModule, FinderModule
 from inkml.writing.scale import choose_shrink, thin_stroke_width
 from inkml.writing.sheet import darkness_of, flatten, marks_of
 
 CPU = torch.device("cpu")
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
-pytestmark = pytest.mark.filterwarnings("ignore:.*(many workers|LeafSpec|exists and is not empty)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(many workers|LeafSpec|exists and is not empty|no `val_dataloader)")
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +48,9 @@ def notes(inks, tmp_path_factory):
 
 def found_on(rgb):
     flat = flatten(np.ascontiguousarray(rgb), CPU)
-    writing, stamp = load_finder("default", CPU).probabilities(flat.absorption)
+    writing = load_finder("default", CPU).probabilities(flat.absorption)[0]
     marks = marks_of(darkness_of(flat.absorption)) & flat.plain
-    return (marks & (writing > 0.5)).numpy(), marks.numpy(), (marks & (stamp > 0.5)).numpy(), flat.shrink
+    return (marks & (writing > 0.5)).numpy(), marks.numpy()
 
 
 @pytest.mark.parametrize("width", [2, 4, 7, 12])
@@ -111,6 +113,74 @@ def test_a_page_takes_few_operations_and_host_waits(form, standin, count_work):
     work = count_work(lambda: finder.probabilities(flatten(form[0], standin).absorption))
     assert work.operations <= 350
     assert work.waits <= 2
+
+
+@pytest.fixture
+def blinded(monkeypatch):
+    """The finder sees no handwriting in the lower half of a page."""
+    probabilities = WritingFinder.probabilities
+
+    def upper_half(self, absorption):
+        writing, stamps = probabilities(self, absorption)
+        writing[..., writing.shape[-2] // 2 :, :] = 0
+        return writing, stamps
+
+    monkeypatch.setattr(WritingFinder, "probabilities", upper_half)
+
+
+def test_print_does_not_count_as_unexamined(form):
+    result = inkml.scan(form[0])
+    assert result.verdict == "not_differentiated"
+    assert result.examined > 0.95
+
+
+@pytest.mark.usefixtures("blinded")
+def test_a_page_that_the_finder_half_missed_is_not_judged(form):
+    result, middle = inkml.scan(form[0]), len(form[0]) // 2
+    assert (result.verdict, result.score) == ("insufficient_ink", None)
+    assert f"{result.examined:.0%} of the handwriting" in result.reason
+    assert 0.25 < result.examined < 0.5
+    boxed = np.zeros(form[0].shape[:2], bool)
+    for box in result.unexamined:
+        boxed[box.slices] = True
+    for word in form[1]:
+        assert (boxed[word.box.slices].mean() > 0.5) == (word.box.y1 > middle + 30)
+
+
+@pytest.mark.usefixtures("blinded")
+def test_only_what_lies_in_the_boxes_or_fields_counts(form):
+    first_line = Box.around([word.box for word in form[1][:4]])
+    for limit in ({"regions": [first_line]}, {"fields": {"payee": (0, 0, 1, first_line.y1 / len(form[0]))}}):
+        result = inkml.scan(form[0], **limit)
+        assert result.verdict == "not_differentiated"
+        assert result.examined > 0.95
+
+
+@pytest.mark.usefixtures("blinded")
+def test_a_difference_stands_however_little_was_examined(inks):
+    lines = [
+        [Phrase("the corner book", inks[1]), Phrase("shop", inks[7])],
+        *[[Phrase("four hundred only", inks[1])]] * 2,
+    ]
+    result = inkml.scan(simulated_form(lines, [])[0])
+    assert result.verdict == "mixed_line"
+    assert result.examined < 0.5
+
+
+@pytest.mark.parametrize("name", ["cvl/0003-1.png", "hajek/page02.jpg"])
+def test_real_pages_that_it_never_trained_on_are_examined(real_data, name):
+    result = inkml.scan(real_data / "collections" / name)
+    assert result.examined > 0.9
+    assert len(result.regions) >= 5
+    assert "stamp" not in (result.caution or "")
+
+
+def test_a_mirror_or_a_half_turn_hardly_changes_what_is_found(real_data):
+    page = np.asarray(Image.open(real_data / "collections/cvl/0001-1.png").convert("RGB"))[:600, 600:1800]
+    found, marks = found_on(page)
+    assert found.sum() > 0.97 * marks.sum()
+    for axes in (1, (0, 1)):
+        assert (np.flip(found_on(np.flip(page, axes))[0], axes) != found).sum() < 0.02 * marks.sum()
 
 
 def test_the_finder_carries_gradients_and_exports():

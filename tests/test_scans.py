@@ -143,8 +143,8 @@ def test_blank_and_printed_pages_have_too_little_ink(inks):
     forms += [with_stamp(form, Box(200, 200, 1100, 700), rng) for form in forms]
     assert {inkml.scan(page).verdict for page in pages} == {"insufficient_ink"}
     verdicts = [inkml.scan(form).verdict for form in forms]  # a large italic or a pictogram can pass for handwriting
-    assert set(verdicts) <= {"insufficient_ink", "not_differentiated"}
-    assert verdicts.count("insufficient_ink") >= 10
+    assert not {"mixed_line", "multiple_inks", "error"} & set(verdicts)
+    assert verdicts.count("not_differentiated") <= 2
 
 
 def test_a_stamp_across_the_writing_is_no_second_ink_and_hides_none_beside_it(altered, inks):

@@ -29,6 +29,7 @@ from inkml.scanner.scan_windows import windows_of
 from inkml.scans import judge as scans
 from inkml.scans.compare import Evidence, compare
 from inkml.scans.describe import describe
+from inkml.scans.examined import with_coverage
 from inkml.settings import Settings, validated
 from inkml.writing.detection import Detection, detect_writing
 from inkml.writing.layout import Layout
@@ -168,7 +169,8 @@ class Scanner:
 
     def _decide(self, task: Task, evidence: Evidence) -> Finding:
         finding = scans.decide(evidence, task.boxes, self.pictures or self.windows)
-        if not self.windows:
+        finding = with_coverage(finding, evidence.page.layout, task.boxes, self.zones)
+        if not self.windows or finding.score is None:
             return finding
         return replace(
             finding, windows=windows_of(evidence.page.layout.detection.rgb, finding, self.settings, self.device)
@@ -178,8 +180,9 @@ class Scanner:
         verdict: Verdict
         if isinstance(finding, CannotJudge):
             verdict, finding = finding.verdict, Finding(reason=str(finding))
+        elif finding.score is None or finding.score_between_lines is None:  # too little was examined
+            verdict = "insufficient_ink"
         else:
-            assert finding.score is not None and finding.score_between_lines is not None
             verdict = verdict_of(finding.score, finding.score_between_lines, self.settings.threshold)
         page = task.page if isinstance(task.page, Page) else None
         return PageResult(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -19,6 +20,7 @@ CERTAIN = 255  # a probability or a darkness of 1, as a byte
 SURE = 0.86
 STAMP_POSSIBLE, STAMP_LIKELY = 0.1, 0.5
 SMALLEST_STAMP, STAMP_MARGIN, STAMP_REACH = 120, 2, 48  # pixels
+TRAINED_SHARE, MOST_ODDS = 0.4, 6  # of handwriting among marks; the factor that a page can add to it
 CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
 CUBE_LIKELY = 0.15
 
@@ -48,6 +50,7 @@ def detect_writing(pages: Sequence[np.ndarray], finder: WritingFinder, device: t
                 turned = _maps(absorption[number, None].mT, plain[number, None].mT, finder)[0]
                 maps = np.ascontiguousarray(turned.swapaxes(1, 2))
             marks, probability, darkness, stamp = maps[0].view(bool), *maps[1:]
+            probability = _with_page_prior(probability, marks, darkness)
             at, near_stamp = own[number], _near_stamps(marks, stamp)
             detections[at] = Detection(pages[at], marks, probability, darkness, near_stamp, flats[at].shrink, sideways)
     return [detections[at] for at in range(len(pages))]
@@ -66,6 +69,20 @@ def _maps(absorption: Tensor, plain: Tensor, finder: WritingFinder) -> np.ndarra
     for at, level in enumerate((writing.mul_(plain), darkness.clamp_(0, 1), stamp), 1):
         maps[:, at] = level.mul_(CERTAIN).add_(0.5)
     return maps.cpu().numpy()
+
+
+def _with_page_prior(probability: np.ndarray, marks: np.ndarray, darkness: np.ndarray) -> np.ndarray:
+    """Among much handwriting a neat word is handwriting too, but the finder sees only a few words at a time.
+
+    The page's share of handwriting is estimated by expectation maximisation, and may only raise the odds.
+    """
+    places, levels = np.flatnonzero(marks), np.arange(CERTAIN + 1) / CERTAIN
+    weights = np.square(darkness.ravel()[places], dtype=float)  # so that pale rules and patterns count for little
+    counts, raised, odds = np.bincount(probability.ravel()[places], weights, CERTAIN + 1), levels, 1.0
+    for _ in range(5):
+        odds = np.clip(counts @ raised / (counts @ (1 - raised) + 1) * (1 / TRAINED_SHARE - 1), 1, MOST_ODDS)
+        raised = odds * levels / (odds * levels + 1 - levels)
+    return probability if odds == 1 else cv2.LUT(probability, np.rint(CERTAIN * raised).astype(np.uint8))
 
 
 def _near_stamps(marks: np.ndarray, probability: np.ndarray) -> np.ndarray:
