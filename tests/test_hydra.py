@@ -238,6 +238,12 @@ def test_a_sweep_ranks_by_any_validation_figure(run, tmp_path, monkeypatch):
         assert ranking(tmp_path)[0]["trial"] == best
 
 
+def test_a_sweep_of_finders_ranks_by_f1(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("inkml.evaluation.runs.run", lambda _, config, *rest: {"held_out": {"f1": config.seed / 10}})
+    assert run("train", "-m", "experiment=finder", "seed=0,1", f"hydra.sweep.dir={tmp_path}")[0] == 0
+    assert [row["validation f1"] for row in ranking(tmp_path)] == ["0.1", "0.0"]
+
+
 def test_slurms_launcher_in_its_local_mode(run, tmp_path):
     assert run("train", "-m", *SMALL, "hydra/launcher=submitit_local", f"hydra.sweep.dir={tmp_path}")[0] == 0
     reported = json.loads((tmp_path / "0/metrics.json").read_text())["validation"]["auc"]

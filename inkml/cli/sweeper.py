@@ -30,7 +30,7 @@ from inkml.settings import SettingsError
 log = logging.getLogger("inkml")
 # Hydra takes plugins only from this namespace. An alias keeps inkml out of every other Hydra program's start-up.
 PLUGIN_MODULE = "hydra_plugins.inkml"
-DIRECTIONS = {"cllr": "minimize", "accuracy": "maximize", "auc": "maximize", "page_recall": "maximize"}
+DIRECTIONS = {"cllr": "minimize"} | dict.fromkeys(("accuracy", "auc", "page_recall", "f1"), "maximize")
 
 
 @dataclass(frozen=True)
@@ -147,7 +147,7 @@ class RankingSweeper(Sweeper):
             if isinstance(value, FolderTaken):
                 raise HydraException(str(value).replace("hydra.run.dir", "hydra.sweep.dir"))
             if returned.status == JobStatus.COMPLETED:
-                self.done.append(Trial(len(self.done), own, value.get("validation", {})))
+                self.done.append(Trial(len(self.done), own, value.get("validation") or value.get("held_out", {})))
             else:
                 kind = "" if isinstance(value, SettingsError) else f"{type(value).__name__}: "
                 self.done.append(Trial(len(self.done), own, {}, " ".join(f"{kind}{value}".split())))
