@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from inkml.data.cache import cached_array
-from inkml.data.finder_labels import WRITING, FinderPage, flat
+from inkml.data.finder_labels import PRINT, WRITING, FinderPage, flat
 from inkml.data.synthetic.degrade import as_bytes, jpeg
 from inkml.data.synthetic.forms import lone_stamp, printed_scrap, random_form
 from inkml.data.synthetic.handwriting import Writer, write_word
@@ -40,8 +40,15 @@ def _stamp(number: int) -> np.ndarray:
 
 
 def _with_places(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With ``[places, 2]`` x and y of the cells that hold a mark. Those with handwriting are listed twice."""
-    marks = [image[..., 1] > 80, *([image[..., 3] == WRITING] if image.shape[2] > 3 else [])]
+    """With ``[places, 2]`` x and y of the cells that hold a mark.
+
+    Those with handwriting are listed twice, and the hardest, with dark print close to handwriting, four times.
+    """
+    marks = [image[..., 1] > 80]
+    if image.shape[2] > 3:
+        writing, printed = image[..., 3] == WRITING, (image[..., 3] == PRINT) & (image[..., 1] > 150)
+        letters = cv2.erode(printed.view(np.uint8), np.ones((2, 2))) > 0
+        marks += [writing, *[letters & (cv2.dilate(writing.view(np.uint8), np.ones((CELL, 3 * CELL))) > 0)] * 3]
     cells = (cv2.dilate(each.astype(np.uint8), np.ones((CELL, CELL)))[::CELL, ::CELL] for each in marks)
     middle = np.array(image.shape[1::-1]) // 2
     return image, np.concatenate([[middle], *(CELL * np.argwhere(each.T) for each in cells)])
@@ -121,6 +128,9 @@ class Tiles:
             near_stamp = cv2.dilate((stamp.max(0) > 0.1).astype(np.float32), STAMP_REACH)
         count = rng.choice(4, p=(0.3, 0.35, 0.25, 0.1) if kind == "form" else (0.6, 0.33, 0.07, 0))
         words = [self._word(scale, angle, rng) for _ in range(count)]
+        if kind != "dense" and rng.random() < 0.25:
+            sign, word = self._after_print(scale, angle, rng)
+            light, label, words = light * (1 - sign), label * (sign.max(0) < 0.3), [word, *words[1:]]
         for word in [self._lines(angle, rng), *words] if kind == "dense" else words:
             # Where a stroke crosses print, its colour is no evidence.
             label = np.maximum(label, (word.max(0) > 0.1) & (light.mean(0) > 0.55))
@@ -143,6 +153,18 @@ class Tiles:
             word = cv2.convertScaleAbs(cv2.dilate(np.pad(word, ((4, 4), (4, 4), (0, 0))), nib), alpha=1.2)
             return _placed(word, scale * rng.uniform(1.1, 2), angle + rng.normal(0, 6), rng)
         return _placed(_with_nib(word, _nib(rng)), scale, angle + rng.normal(0, 6), rng)
+
+    def _after_print(self, scale: float, angle: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """A printed sign or label, and a word that follows closely on its line, as an amount follows its currency."""
+        word, scrap = _part(_any(self._hand(rng), rng), 200, rng), _any(self.generated.scraps, rng)[..., :1]
+        height, start = max(len(word), len(scrap)) + 20, scrap.shape[1] + int(rng.integers(-4, 25))
+        line = np.zeros((height, start + word.shape[1] + 4, 4), np.uint8)
+        for part, left, channels in ((word, start, np.s_[:3]), (scrap, 0, np.s_[3:])):
+            top = (height - len(part)) // 2 + int(rng.integers(-8, 9))
+            line[top : top + len(part), left : left + part.shape[1], channels] = part
+        view = _view(cv2.blur(line, (2, 2)), np.array([start, height / 2]), 0.5 * scale, angle, rng, spread=0.3)
+        word = _in_any_colour(view[:3], rng) if rng.random() < 0.5 else view[:3]
+        return _in_any_colour(view[3:], rng).clip(0, 1), word.clip(0, 1)
 
     def _lines(self, angle: float, rng: np.random.Generator) -> np.ndarray:
         """A tile full of one hand's lines, which may touch."""

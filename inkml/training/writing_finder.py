@@ -30,6 +30,7 @@ from inkml.training.schedule import one_cycle
 from inkml.training.trainer import run_lightning
 
 STAMP_WEIGHT = 0.5
+PRINT_WEIGHT = 2.0  # print that is taken for handwriting becomes a second ink, and so a false alarm
 VALIDATION_BATCHES = 8
 GRADIENT_CLIP = 2.0
 _RECIPE = FinderRecipe()
@@ -124,7 +125,8 @@ class FinderModule(pl.LightningModule):
         # Only marks are ever asked about, so bare paper counts for little.
         marks = ((torch.maximum(tiles.mean(1), 0.7 * tiles.amax(1)) - 0.08) * 5).clamp(0.01, 1)
         writing, stamps = self(tiles)
-        loss = _loss(writing, labels[:, 0], marks) + STAMP_WEIGHT * _loss(doubled(stamps), labels[:, 1], marks)
+        loss = _loss(writing, labels[:, 0], marks * (PRINT_WEIGHT - (PRINT_WEIGHT - 1) * labels[:, 0]))
+        loss += STAMP_WEIGHT * _loss(doubled(stamps), labels[:, 1], marks)
         self.log(name, loss, prog_bar=True, batch_size=len(tiles), **logging)
         return loss
 
