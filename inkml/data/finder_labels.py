@@ -113,14 +113,14 @@ def _halved(absorption: torch.Tensor, labels: torch.Tensor) -> np.ndarray:
 
 def _rules_along_rows(marks: torch.Tensor) -> torch.Tensor:
     thick = dilate(marks, 2, 0).contiguous().numpy().astype(np.uint8)
-    runs = np.zeros_like(thick)
+    runs = np.zeros(thick.shape, bool)
     if thick.shape[1] > RULE:
         for slope in RULE_SLOPES:
             rise = round(slope * RULE / 2)
             line = np.zeros((2 * abs(rise) + 1, RULE + 1), np.uint8)
             cv2.line(line, (0, abs(rise) - rise), (RULE, abs(rise) + rise), 1)
-            runs |= cv2.dilate(cv2.erode(thick, line, borderValue=0), line)
-    return torch.from_numpy(runs > 0)
+            runs |= cv2.dilate(cv2.erode(thick, line, borderValue=0), line) > 0
+    return torch.from_numpy(runs)
 
 
 def _rules(marks: torch.Tensor) -> torch.Tensor:

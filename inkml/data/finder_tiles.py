@@ -67,7 +67,7 @@ def _generated_word(rng: np.random.Generator) -> np.ndarray:
     size = word.shape[1::-1]
     drift = cv2.resize(rng.normal(0, 0.3 * unit, (3, 2 + len(text), 2)), size, interpolation=cv2.INTER_CUBIC)
     grid = np.stack(np.meshgrid(*map(np.arange, size)), 2)
-    return cv2.remap(word, (grid + drift).astype(np.float32), None, cv2.INTER_LINEAR)  # type: ignore[call-overload]
+    return cv2.remap(word, (grid + drift).astype(np.float32), None, cv2.INTER_LINEAR)
 
 
 def _at_full_depth(word: np.ndarray) -> np.ndarray:
@@ -145,7 +145,7 @@ class Tiles:
         return self.generated.words if is_generated else self.hands[_pick(self.hand_odds, rng)]
 
     def _word(self, scale: float, angle: float, rng: np.random.Generator) -> np.ndarray:
-        word = _part(_any(self._hand(rng), rng), 15 if rng.random() < 0.35 else rng.integers(60, 400), rng)
+        word = _part(_any(self._hand(rng), rng), 15 if rng.random() < 0.35 else int(rng.integers(60, 400)), rng)
         if rng.random() < 0.2:  # a large hand with a fine pen
             return _thinned(_placed(word, scale * rng.uniform(1.5, 4), angle + rng.normal(0, 10), rng), rng)
         if rng.random() < 0.08:  # a marker
@@ -172,7 +172,7 @@ class Tiles:
         side = round(1.25 * TILE / size)
         sheet, top = np.zeros((side, side, 3), np.uint8), -int(rng.integers(50))
         while top < side:
-            left, heights = -int(rng.integers(60)), []
+            left, heights = -int(rng.integers(60)), list[int]()
             while left < side:
                 word = _part(_any(hand, rng), side, rng)
                 place = sheet[max(top, 0) : max(top + len(word), 0), max(left, 0) : max(left + word.shape[1], 0)]
@@ -185,7 +185,7 @@ class Tiles:
 
 
 def _any(items: Sequence[Any] | np.ndarray, rng: np.random.Generator) -> Any:
-    return items[rng.integers(len(items))]
+    return items[int(rng.integers(len(items)))]
 
 
 def _pick(running_odds: np.ndarray, rng: np.random.Generator) -> int:

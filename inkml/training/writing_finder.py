@@ -1,5 +1,6 @@
 """Training the handwriting finder, in ``inkml train`` or in any Lightning Trainer."""
 
+import os
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -63,9 +64,10 @@ class FinderDataModule(pl.LightningDataModule):
         workers: int | None = None,
     ) -> None:
         super().__init__()
-        if isinstance(words, str) or not isinstance(words, Sequence):
+        if isinstance(words, str | os.PathLike):
             words = labelled_pages(table_rows(Path(words)), Path(other) if other else None)
-        self.labelled, self.handwriting, self.printed = words, _listed(handwriting), _listed(printed)
+        self.labelled: Sequence[LabelledPage] = words
+        self.handwriting, self.printed = _listed(handwriting), _listed(printed)
         if not (self.labelled or self.handwriting or self.printed):
             raise SettingsError("the finder needs pages: word boxes, or a folder of handwritten or of printed pages")
         self.validation, self.tiles_per_step, self.steps_per_epoch = validation, tiles_per_step, steps_per_epoch
@@ -96,7 +98,7 @@ class FinderDataModule(pl.LightningDataModule):
 
 
 def _listed(folders: PathLike | Sequence[PathLike]) -> Sequence[PathLike]:
-    return folders if isinstance(folders, Sequence) and not isinstance(folders, str) else [folders]
+    return [folders] if isinstance(folders, str | os.PathLike) else folders
 
 
 class FinderModule(pl.LightningModule):

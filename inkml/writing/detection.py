@@ -49,9 +49,8 @@ def detect_writing(pages: Sequence[np.ndarray], finder: WritingFinder, device: t
             if sideways := lies_on_its_side(maps[0].view(bool) & (maps[1] > CERTAIN // 2)):
                 turned = _maps(absorption[number, None].mT, plain[number, None].mT, finder)[0]
                 maps = np.ascontiguousarray(turned.swapaxes(1, 2))
-            marks, probability, darkness, stamp = maps[0].view(bool), *maps[1:]
-            probability = _with_page_prior(probability, marks, darkness)
-            at, near_stamp = own[number], _near_stamps(marks, stamp)
+            at, marks, darkness = own[number], maps[0].view(bool), maps[2]
+            probability, near_stamp = _with_page_prior(maps[1], marks, darkness), _near_stamps(marks, maps[3])
             detections[at] = Detection(pages[at], marks, probability, darkness, near_stamp, flats[at].shrink, sideways)
     return [detections[at] for at in range(len(pages))]
 
@@ -80,7 +79,7 @@ def _with_page_prior(probability: np.ndarray, marks: np.ndarray, darkness: np.nd
     weights = np.square(darkness.ravel()[places], dtype=float)  # so that pale rules and patterns count for little
     counts, raised, odds = np.bincount(probability.ravel()[places], weights, CERTAIN + 1), levels, 1.0
     for _ in range(5):
-        odds = np.clip(counts @ raised / (counts @ (1 - raised) + 1) * (1 / TRAINED_SHARE - 1), 1, MOST_ODDS)
+        odds = float(np.clip(counts @ raised / (counts @ (1 - raised) + 1) * (1 / TRAINED_SHARE - 1), 1, MOST_ODDS))
         raised = odds * levels / (odds * levels + 1 - levels)
     return probability if odds == 1 else cv2.LUT(probability, np.rint(CERTAIN * raised).astype(np.uint8))
 
