@@ -70,7 +70,7 @@ def budget_for(results: Path) -> Budget:
 
 
 def has_more_than_an_index(folder: Path) -> bool:
-    return (folder / files.FOLDER).is_dir() or (folder / CALIBRATION).exists()
+    return any((folder / name).exists() for name in (files.FOLDER, CALIBRATION, CALIBRATED))
 
 
 def mark_lists(folder: Path, notice: str, names: Iterable[str] = (INDEX, CALIBRATED_INDEX)) -> None:

@@ -49,6 +49,7 @@ class Decisions {
     for (const {line, path, page, decision, altered, note = "", sha256} of readTable(text)) {
       const word = (decision || altered || "").trim(), answer = ANSWERS.get(word.toLowerCase().replace(/^(\d)([.,]0+)?(e\+?0+)?$/, "$1"));
       if (answer === undefined) throw new Error(`row ${line}: the decision is "${word}"; expected confirmed or dismissed`);
+      if (!answer && !note) continue;
       const number = page?.trim() ? Number(page.replace(",", ".")) : null, hash = sha256?.trim().toLowerCase();
       if (number !== null && !Number.isInteger(number)) throw new Error(`row ${line}: the page is "${page}"; expected a number`);
       const named = [path, bare(path), path.trim().replaceAll("\\", "/")].map((name) => byName.get(name)).find(Boolean) ?? [];
