@@ -1,16 +1,18 @@
 """The ``finder`` group of a training run."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from inkml.settings import Group
+
+Folders = Annotated[tuple[str, ...], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)]
 
 
 class FinderRecipe(Group):
     init: str | None = None  # weights to start from: default, or a file
-    handwriting: tuple[str, ...] = ()  # folders of pages or lines that hold no print but rules
-    printed: tuple[str, ...] = ()  # folders of pages that hold no handwriting
+    handwriting: Folders = ()  # folders of pages or lines that hold no print but rules
+    printed: Folders = ()  # folders of pages that hold no handwriting
     validation: float = Field(default=0.1, ge=0, lt=1)  # the share of each source's pages that is held out
     forms: PositiveInt = 500  # generated ones; stamps, words and scraps of print go with them
     steps: PositiveInt = 16000

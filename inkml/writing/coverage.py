@@ -42,7 +42,7 @@ def _without_rules(mask: np.ndarray) -> np.ndarray:
         cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones(size, np.uint8), borderValue=0)
         for size in ((1, RULE), (RULE, 1))
     ]
-    return cv2.subtract(mask, cv2.dilate(rules[0] | rules[1], NEAR[:3, :3]))
+    return cv2.subtract(mask, cv2.dilate(cv2.bitwise_or(*rules), NEAR[:3, :3]))
 
 
 def describe_marks(marks: np.ndarray, darkness: np.ndarray, examined: np.ndarray) -> Marks | None:
@@ -50,10 +50,10 @@ def describe_marks(marks: np.ndarray, darkness: np.ndarray, examined: np.ndarray
     faintest = FAINTEST_SHARE * np.quantile(darkness[examined], 0.9)
     mask = _without_rules((marks & (darkness > int(faintest))).view(np.uint8))
     # What touches examined writing, such as a line of microprint, is cut loose and judged by itself.
-    mask &= ~cv2.dilate(examined.view(np.uint8), NEAR) | examined
+    mask &= (cv2.dilate(examined.view(np.uint8), NEAR) == 0) | examined
     mask[[0, -1]] = mask[:, [0, -1]] = 0
     places, columns = np.flatnonzero(mask.view(bool)), mask.shape[1]
-    owner = cv2.connectedComponents(mask)[1].ravel()[places]
+    owner = cv2.connectedComponents(mask)[1].ravel()[places].astype(int)
     is_large = np.bincount(owner) >= SMALLEST_MARK
     if not is_large.any():
         return None
