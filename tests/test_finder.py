@@ -20,6 +20,7 @@ from inkml.data.synthetic.samples import simulated_form
 from inkml.models.writing_finder import WritingFinder, load_finder, read_finder
 from inkml.records import Box
 from inkml.training.writing_finder import FinderDataModule, FinderModule
+from inkml.writing.detection import _with_page_prior
 from inkml.writing.scale import choose_shrink, thin_stroke_width
 from inkml.writing.sheet import darkness_of, flatten, marks_of
 
@@ -126,6 +127,15 @@ def blinded(monkeypatch):
         return writing, stamps
 
     monkeypatch.setattr(WritingFinder, "probabilities", upper_half)
+
+
+@pytest.mark.parametrize(("written", "is_raised"), [(0.2, False), (0.9, True)])
+def test_a_doubtful_mark_gains_only_on_a_page_of_mostly_handwriting(written, is_raised):
+    probability = np.where(np.arange(1000) < 1000 * written, 255, 0).astype(np.uint8)[None]
+    probability[0, -2] = 128
+    raised = _with_page_prior(probability, np.ones((1, 1000), bool), np.full((1, 1000), 200, np.uint8))[0]
+    assert raised[-2] == (round(255 * 6 * 128 / (6 * 128 + 127)) if is_raised else 128)
+    assert (raised[0], raised[-1]) == (255, 0)
 
 
 def test_print_does_not_count_as_unexamined(form):

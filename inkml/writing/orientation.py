@@ -1,5 +1,6 @@
 """Which way a page's lines run."""
 
+import cv2
 import numpy as np
 
 from inkml.writing.blobs import FEWEST_PIXELS, label_blobs, smeared, weighted_median
@@ -10,12 +11,14 @@ SKEW_STRIP = 12  # letter heights
 
 def lies_on_its_side(mask: np.ndarray) -> bool:
     """Letters follow each other closely along a line, and hardly at all across it."""
-    if mask.sum() < FEWEST_PIXELS:
+    if np.count_nonzero(mask) < FEWEST_PIXELS:
         return False
+    x, y, width, height = cv2.boundingRect(np.ascontiguousarray(mask).view(np.uint8))
+    mask = mask[y : y + height, x : x + width]
     stats = label_blobs(mask)[1]
     reach = 0.7 * weighted_median(stats[:, 2:4].min(1), stats[:, 4])
-    along, across = (label_blobs(smeared(mask, *size))[1] for size in ((0, reach), (reach, 0)))
-    return 1.3 * len(across) + 1 < len(along)
+    along, across = (cv2.connectedComponents(smeared(mask, *size))[0] - 1 for size in ((0, reach), (reach, 0)))
+    return 1.3 * across + 1 < along
 
 
 def skew_of(marks: np.ndarray, letter: float) -> float:
