@@ -15,6 +15,7 @@ from inkml.data.simulated import CUBE_SCALE, PANGRAM, Phrase, random_text, write
 from inkml.data.synthetic.forms import font
 from inkml.evaluation.window_methods import pixel_accuracy
 from inkml.io.page import Page
+from inkml.models.writing_finder import WritingFinder
 from inkml.records import Zone
 from inkml.scanner.predictor import Scanner, Task
 from inkml.settings import Sliding
@@ -161,9 +162,10 @@ def test_references_undo_a_striped_sensor(inks, tmp_path):
 
 def test_handwriting_on_the_raw_mstex_page(real_data):
     truth = np.asarray(Image.open(real_data / "mstex/z35GT.png").convert("L")) == 0
-    inks = inkml.scan(real_data / "mstex/z35").ink_map
-    found = inks >= 0
-    assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) >= 0.905  # 0.91 in docs/results.md
+    result = inkml.scan(real_data / "mstex/z35")
+    inks, found = result.ink_map, result.ink_map >= 0
+    assert (result.verdict, result.examined > 0.95) == ("not_differentiated", True)
+    assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) >= 0.91  # docs/results.md gives 0.92
     # Typing and a rule touch the writing, and must not become an ink.
     assert all(truth[inks == ink].mean() > 0.5 for ink in np.unique(inks[found]))
 
@@ -343,6 +345,17 @@ def test_glare_over_the_added_words_does_not_leave_a_clean_page(uwa):
     result = inkml.scan(cube)
     assert result.examined == pytest.approx((uwa[1][:, :560] > 0).sum() / (uwa[1] > 0).sum(), abs=0.001)
     assert [box.x0 >= 560 for box in result.unexamined] == [True]
+
+
+def test_writing_that_the_finder_misses_does_not_leave_a_clean_page(raw_lines, monkeypatch):
+    def half_blind(finder, absorption, sees=WritingFinder.probabilities):
+        writing, stamp = sees(finder, absorption)
+        return writing * (torch.arange(writing.shape[-1]) < 0.45 * writing.shape[-1]), stamp
+
+    monkeypatch.setattr(WritingFinder, "probabilities", half_blind)
+    result = inkml.scan(raw_lines[1], device="cpu")
+    assert (result.verdict, result.score) == ("insufficient_ink", None)
+    assert "of the handwriting was found" in result.reason
 
 
 def test_regions_in_the_second_ink_carry_the_score(raw_lines):

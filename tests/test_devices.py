@@ -1,10 +1,17 @@
+from functools import cache
+
+import numpy as np
 import pytest
+import pytorch_lightning as pl
 import torch
+from PIL import Image
 
 from inkml import ops
+from inkml.data.simulated import SCAN_SCALE, Phrase, write_page
 from inkml.ops import devices
 from inkml.ops.pointsets import block_elements
 from inkml.settings import SettingsError
+from inkml.training.writing_finder import FinderDataModule, FinderModule
 
 
 def test_any_device_of_torch_is_accepted_and_gets_large_blocks(standin):
@@ -61,3 +68,45 @@ def test_operations_give_the_same_on_another_device(operation, standin):
     mask = torch.arange(60) < torch.tensor([[60], [35], [5]])
     found = operation(x.to(standin), mask=mask.to(standin))
     torch.testing.assert_close(found, operation(x, mask=mask), check_device=False)
+
+
+def flat_weights(module):
+    return torch.cat([each.detach().cpu().flatten() for each in module.parameters()])
+
+
+@pytest.fixture(scope="module")
+def train_finder(inks, tmp_path_factory):
+    """Gives the change that two steps make to the shipped finder's weights."""
+    folder = tmp_path_factory.mktemp("pages")
+    sheet = write_page([[Phrase("pay six ten", inks[1])]], SCAN_SCALE, np.random.default_rng(0))[0]
+    Image.fromarray(sheet.scan()).save(folder / "page.png")
+
+    @cache
+    def train(accelerator, strategy="auto", processes=1):
+        module = FinderModule("default", learning_rate=1e-3)
+        data = FinderDataModule(handwriting=folder, validation=0, forms=1, tiles_per_step=2, workers=0)
+        before = flat_weights(module)
+        quiet = dict.fromkeys(("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"), False)
+        options = {"accelerator": accelerator, "strategy": strategy, "devices": processes, "limit_val_batches": 0}
+        pl.Trainer(max_steps=2, **options, **quiet).fit(module, data)
+        return flat_weights(module) - before
+
+    return train
+
+
+quietly = pytest.mark.filterwarnings("ignore:.*(many workers|LeafSpec|available but not used)")
+
+
+@quietly
+def test_the_finder_trains_alike_on_every_device(train_finder, each_device):
+    # Adam's first steps follow the gradient's sign, which rounding flips where it is tiny.
+    assert torch.cosine_similarity(train_finder(each_device.type), train_finder("cpu"), 0) > 0.9
+
+
+@quietly
+def test_the_finder_trains_under_nccl(train_finder, device):
+    if device.type != "cuda":
+        pytest.skip("needs CUDA; test_training.py runs two processes on the CPU")
+    assert torch.cosine_similarity(train_finder("cuda", "ddp_spawn"), train_finder("cpu"), 0) > 0.9
+    if torch.cuda.device_count() > 1:  # each process draws other tiles
+        assert torch.cosine_similarity(train_finder("cuda", "ddp_spawn", 2), train_finder("cpu"), 0) > 0.1

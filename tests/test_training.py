@@ -12,6 +12,7 @@ from inkml.evaluation import metrics
 from inkml.models.pair_model import initialise
 from inkml.models.paper_mlp import PaperMLP
 from inkml.models.weights import fingerprint, load_model, save_model
+from inkml.ops.devices import device_count
 from inkml.records import InputError
 from inkml.settings import validated
 from inkml.training.calibration import fit_line, pens_to_leave_out
@@ -159,7 +160,7 @@ def test_the_encoder_learns_in_mixed_precision_and_on_two_processes(simulated_wo
         tmp_path,
         "default",
         **settings,
-        **{"device.kind": "cpu" if "device.count" in settings else str(device)},
+        **{"device.kind": "cpu" if settings.get("device.count", 1) > device_count(device.type) else str(device)},
     )
     (model,) = fit_models(job, folds)
     words, pairs = describe_pairs(simulated_words, type(model))

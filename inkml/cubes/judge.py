@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from inkml.cubes import luo
+from inkml.cubes import examined, luo
 from inkml.cubes.decision import FEWEST_PIXELS, InkedPage
 from inkml.cubes.marks import MarkedCube, read_cube
 from inkml.cubes.print_removal import Print, group_written_inks, sample_of
@@ -18,10 +18,9 @@ from inkml.io.page import Page
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box, CannotJudge, Finding, Zone
 from inkml.settings import Settings
-from inkml.writing.blobs import boxes_of
 from inkml.writing.zones import field_names
 
-LEAST_EXAMINED = 0.8  # of the writing, for a page to be called free of differences
+LEAST_EXAMINED = 0.7  # of the writing, for a page to be called free of differences
 PAST_THE_FINDER = "mark it with --regions, or judge every mark with cube.marks=all"
 
 
@@ -55,9 +54,15 @@ def judge_cube(
     if zones and writing.fields is not None:
         field_of = torch.from_numpy(writing.fields)[inked.word_of]
         scores, fields = inked.fields(field_of, field_names(zones), settings.threshold)
-    examined = len(ink) / (len(ink) + int(unread.sum()))
-    if examined < LEAST_EXAMINED and max(scores) <= 0:
-        raise CannotJudge("unsuitable_image", f"{1 - examined:.0%} of the writing is saturated or was not recorded")
+    read, found = (
+        examined.readable(writing.words, unread),
+        examined.found(writing.view, ink.mask.numpy() | unread, writing.ignored),
+    )
+    share = read.examined * found.examined
+    if share < LEAST_EXAMINED and max(scores) <= 0:
+        if read.examined < found.examined:
+            raise CannotJudge("unsuitable_image", f"{1 - read.examined:.0%} of the writing is saturated or missing")
+        raise CannotJudge("insufficient_ink", f"only about {share:.0%} of the handwriting was found; {PAST_THE_FINDER}")
     assert ink.bands is not None
     inks = [_thinned((groups.labels == number).nonzero()[:, 0]) for number in range(len(groups.evidence))]
     return Finding(
@@ -65,9 +70,9 @@ def judge_cube(
         regions=inked.regions(boxes, writing.owners),
         windows=records,
         caution=_lost_bands(np.setdiff1d(cube.bands.asked, ink.bands)),
-        examined=round(examined, 3),
+        examined=round(float(share), 4),
         fields=fields,
-        unexamined=_unread_words(unread, writing),
+        unexamined=read.unexamined + found.unexamined,
         ink_map=ink.paint(groups.labels.to(torch.int8), -1).numpy(),
         spectra=np.stack([spectrum_of(ink.spectra_of(rows)) for rows in inks]),
         bands=ink.bands if page.wavelengths is None else page.wavelengths[ink.bands],
@@ -119,17 +124,6 @@ def _lost_bands(bands: np.ndarray) -> str | None:
     runs = np.split(bands, np.flatnonzero(np.diff(bands) > 1) + 1) if len(bands) else []
     names = ", ".join(f"{run[0]} to {run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs)
     return f"left out as noisy, saturated or missing: band{'s' * (len(bands) > 1)} {names}" if runs else None
-
-
-def _unread_words(unread: np.ndarray, writing: Writing) -> list[Box]:
-    """Around the saturated or missing part of each word that lost much."""
-    y, x = unread.nonzero()
-    if not len(x):
-        return []
-    word = writing.words[y, x].astype(int)
-    lost = np.bincount(word)
-    much = lost > (1 - LEAST_EXAMINED) * np.bincount(writing.words[writing.words >= 0])[: len(lost)]
-    return [box for box, own in zip(boxes_of(x, y, word), much, strict=True) if own]
 
 
 def spectrum_of(spectra: Tensor) -> np.ndarray:

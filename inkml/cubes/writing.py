@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
+from inkml.cubes.examined import FinderView, painted
 from inkml.cubes.marks import MarkedCube
 from inkml.features.filters import dilate, resize
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box, Zone
 from inkml.writing.blobs import FEWEST_PIXELS, boxes_of, label_blobs, letter_height
-from inkml.writing.detection import SURE
+from inkml.writing.detection import CERTAIN, SURE
 from inkml.writing.lines import assign_lines
 from inkml.writing.sheet import flatten, marks_of
 from inkml.writing.words import join_strokes
@@ -30,19 +32,24 @@ class Writing:
     owners: np.ndarray | None  # [words]: the given box that holds it
     chance: np.ndarray | None  # [H, W], of being handwriting, if the finder looked
     rejected: np.ndarray  # [H, W]: the marks that it took for something else
+    view: FinderView | None
+    ignored: np.ndarray  # [H, W]: what the boxes and fields leave out
 
 
-def handwriting_probability(cube: MarkedCube, finder: WritingFinder) -> np.ndarray:
+def handwriting_probability(cube: MarkedCube, finder: WritingFinder) -> tuple[np.ndarray, FinderView]:
     """``[H, W]``: how likely a cube's false-colour picture is to show handwriting, and 0 where it does not."""
     failed = np.setdiff1d(cube.bands.asked, cube.bands.usable)
     picture = cube.page.picture(np.setdiff1d(np.arange(cube.page.pixels.shape[2]), failed))
     flat = flatten(picture, cube.recorded.device, coarse=True)
     # An ink that shows in one channel alone is ink all the same.
-    darkness = (CONTRAST * flat.absorption.amax(0)).clamp(max=0.9)
-    probability = finder.probabilities(darkness.expand(3, -1, -1))[0] * flat.plain * marks_of(darkness)
+    depth = flat.absorption.amax(0)
+    darkness = (CONTRAST * depth).clamp(max=0.9)
+    marks = marks_of(darkness) & flat.plain
+    probability = finder.probabilities(darkness.expand(3, -1, -1))[0] * marks
     probability *= (probability > SURE).sum() >= FEWEST_PIXELS  # else the page has no handwriting at all
     chance = dilate(resize(probability[None], *picture.shape[:2])[0], flat.shrink)
-    return chance.mul_(chance > LIKELY).cpu().numpy()
+    seen = torch.stack([(marks & marks_of(depth)).byte(), (CERTAIN * depth).clamp_(0, CERTAIN).byte()]).cpu().numpy()
+    return chance.mul_(chance > LIKELY).cpu().numpy(), FinderView(seen[0].view(bool), seen[1], flat.shrink)
 
 
 def find_writing(
@@ -56,12 +63,12 @@ def find_writing(
             cube.page.check_box(box)
             owner[box.slices] = number
         marks = marks & (owner >= 0)
-    chance, rejected = None, np.zeros_like(marks)
+    chance, view, rejected = None, None, np.zeros_like(marks)
     if finder is not None and not cube.paper_is_zero:
         if owner is None:
-            chance = handwriting_probability(cube, finder)
+            chance, view = handwriting_probability(cube, finder)
         elif len(crowded := np.flatnonzero(np.bincount(_words(marks, owner)[2]) > 1)):
-            chance = handwriting_probability(cube, finder)
+            chance, view = handwriting_probability(cube, finder)
             searched = np.intersect1d(crowded, owner[marks & (chance > 0)])
             chance[(owner >= 0) & ~np.isin(owner, searched)] = 1
         if chance is not None:
@@ -69,9 +76,12 @@ def find_writing(
     words, extents, owners = _words(marks, owner)
     lines = np.array(assign_lines(extents), int)
     fields = None if not zones else field_of(extents, zones, marks.shape)
-    if fields is not None:
-        words[np.isin(words, np.flatnonzero(fields < 0))] = -1
-    return Writing(words, lines, fields, None if owner is None else owners, chance, rejected)
+    ignored = np.zeros_like(marks) if owner is None else owner < 0
+    if zones and fields is not None:
+        outside = np.isin(words, np.flatnonzero(fields < 0))
+        ignored |= outside | ~painted([zone.on(marks.shape) for zone in zones], marks.shape)
+        words[outside] = -1
+    return Writing(words, lines, fields, None if owner is None else owners, chance, rejected, view, ignored)
 
 
 def _words(marks: np.ndarray, owner: np.ndarray | None) -> tuple[np.ndarray, list[Box], np.ndarray]:

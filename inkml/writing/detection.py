@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inkml.features.filters import dilate, resize
-from inkml.io.page import Page
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box
-from inkml.writing.blobs import FEWEST_PIXELS, label_blobs, smeared
+from inkml.writing.blobs import label_blobs, smeared
 from inkml.writing.orientation import lies_on_its_side
 from inkml.writing.sheet import darkness_of, flatten, marks_of
 
@@ -21,8 +19,6 @@ SURE = 0.86
 STAMP_POSSIBLE, STAMP_LIKELY = 0.1, 0.5
 SMALLEST_STAMP, STAMP_MARGIN, STAMP_REACH = 120, 2, 48  # pixels
 TRAINED_SHARE, MOST_ODDS = 0.4, 6  # of handwriting among marks; the factor that a page can add to it
-CUBE_CONTRAST = 1.7  # cubes are linear in light and blurred, so their ink is paler than a scan's
-CUBE_LIKELY = 0.15
 
 
 @dataclass(frozen=True)
@@ -94,15 +90,3 @@ def _near_stamps(marks: np.ndarray, probability: np.ndarray) -> np.ndarray:
     for x, y, width, height, _ in stats[np.flatnonzero(np.bincount(patches[likely] - 1) >= SMALLEST_STAMP)].tolist():
         around[Box(x, y, x + width, y + height).grown(STAMP_REACH, marks.shape).slices] = True
     return around & possible
-
-
-def handwriting_probability(page: Page, finder: WritingFinder, device: torch.device) -> Tensor:
-    """``[H, W]``: how likely a cube's false-colour picture is to show handwriting, and 0 where it does not."""
-    picture = page.picture()
-    flat = flatten(picture, device, coarse=True)
-    # An ink that shows in one channel alone is ink all the same.
-    darkness = (CUBE_CONTRAST * flat.absorption.amax(0)).clamp(max=0.9)
-    probability = finder.probabilities(darkness.expand(3, -1, -1))[0] * flat.plain * marks_of(darkness)
-    probability *= (probability > SURE).sum() >= FEWEST_PIXELS  # else the page has no handwriting at all
-    chance = dilate(resize(probability[None], *picture.shape[:2])[0], flat.shrink)
-    return chance.mul_(chance > CUBE_LIKELY)

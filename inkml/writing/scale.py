@@ -53,12 +53,12 @@ def thin_stroke_width(rgb: np.ndarray, without_rules: bool = False) -> float | N
 def choose_shrink(rgb: np.ndarray, coarse: bool = False) -> int:
     """As little as makes the strokes thin enough, and on a large page as much as they can bear.
 
-    A page known to be ``coarse``, as cubes are, keeps its size unless its strokes are very wide.
+    A page known to be ``coarse``, as cubes are, keeps its size unless its strokes are too wide.
     """
     width, pixels = thin_stroke_width(rgb) or USUAL, rgb.shape[0] * rgb.shape[1]
     if width < COARSE and not coarse:  # hairlines can outnumber the strokes
         width = thin_stroke_width(rgb, without_rules=True) or USUAL
-    least = math.ceil(width / (2 * THICKEST if coarse else THICKEST))
+    least = math.ceil(width / (THICKEST + 1 if coarse else THICKEST))  # blur widens a cube's strokes
     most = 1 if coarse or (width < COARSE and pixels < TOO_MANY_PIXELS) else max(2, int(width / THINNEST))
     return max(least, min(most, math.ceil(math.sqrt(pixels / ENOUGH_PIXELS))))
 
