@@ -36,10 +36,10 @@ def trainer(folder, **options):
 
 @pytest.fixture(scope="module")
 def folders(inks, tmp_path_factory):
-    """Simulated pages, each in one ink: ten in a, and five in b."""
+    """Simulated pages, each in one blue ink: ten in a, and five in b."""
     root, rng = tmp_path_factory.mktemp("pages"), np.random.default_rng(0)
     for number in range(15):
-        sheet, _ = write_page([[Phrase("forty seven thousand only", inks[number % 10], number % 7)]], SCAN_SCALE, rng)
+        sheet, _ = write_page([[Phrase("forty seven thousand only", inks[number % 5], number % 7)]], SCAN_SCALE, rng)
         (folder := root / "ab"[number // 10]).mkdir(exist_ok=True)
         Image.fromarray(sheet.scan()).save(folder / f"{number}.png")
     return [root / "a", root / "b"]
@@ -169,11 +169,11 @@ def test_each_page_is_left_out_by_one_member_and_labels_keep_their_share(simulat
 
 
 def test_pages_from_unlike_captures_count_little_as_different(pages):
-    photos = replace(pages, capture=pages.capture + np.float32([0, 0, 0, 0.1]))
-    scanned, shot = (InkDataModule(each, **FEW).batches(4)(np.random.default_rng(0)).within for each in (pages, photos))
+    flat, photos = (replace(pages, capture=np.tile(np.float32([5, 5, 5, each]), (len(pages), 1))) for each in (0, 0.1))
+    scanned, shot = (InkDataModule(each, **FEW).batches(4)(np.random.default_rng(0)).within for each in (flat, photos))
     assert scanned.same.shape[-2:] == (REAL, REAL)
     assert torch.equal(scanned.same, shot.same)
-    assert scanned.different.max() > 2 * LEAST_TRUST
+    assert scanned.different.max() == 1
     assert shot.different.max() == pytest.approx(LEAST_TRUST)
 
 
