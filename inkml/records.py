@@ -45,9 +45,11 @@ class InputError(ValueError):
 class CannotJudge(Exception):
     """Readable input that holds too little evidence for any answer."""
 
-    def __init__(self, verdict: Unjudged, reason: str) -> None:
+    def __init__(
+        self, verdict: Unjudged, reason: str, examined: float | None = None, unexamined: Sequence["Box"] = ()
+    ) -> None:
         super().__init__(reason)
-        self.verdict = verdict
+        self.verdict, self.examined, self.unexamined = verdict, examined, list(unexamined)
 
 
 class Box(NamedTuple):

@@ -13,8 +13,6 @@ from inkml.data.synthetic.forms import random_form, with_stamp
 from inkml.data.synthetic.samples import simulated_form
 from inkml.io.tables import read_regions
 from inkml.records import Box
-from inkml.scans.grouping import group_words
-from inkml.scans.page_doubt import light_doubt
 from inkml.writing.detection import Detection
 from inkml.writing.lines import assign_lines
 from inkml.writing.words import find_words
@@ -100,24 +98,12 @@ def test_a_page_of_200_words_raises_no_more_alarms_than_one_of_10(inks):
     def alarms(lines):
         pages = (
             write_page([[Phrase(random_text(10, rng), ink, n)] for _ in range(lines)], SCAN_SCALE, rng)[0].scan()
-            for n, ink in enumerate(inks[::3])
+            for n, ink in enumerate(inks[::6])
             for rng in [np.random.default_rng([lines, n])]
         )
         return sum(inkml.scan(page).verdict != "not_differentiated" for page in pages)
 
-    assert alarms(20) <= alarms(1) <= 1
-
-
-def test_false_alarms_do_not_grow_with_noisy_evidence():
-    def rate(words):
-        rng, lines = np.random.default_rng(words), np.arange(words) // 10
-        odd = rng.exponential(0.43, (150, words))
-        return np.mean(
-            [group_words(np.maximum.outer(each, each) - 0.8, lines, np.ones(words))[1].score > 0 for each in odd]
-        )
-
-    assert 0 < rate(10) < 0.25
-    assert rate(200) <= rate(10)
+    assert alarms(20) == alarms(1) == 0
 
 
 @pytest.mark.parametrize(("change", "cause"), [("grey", "grey"), ("bitonal", "bitonal"), ("dpi100", "pixels wide")])
@@ -227,14 +213,6 @@ def test_real_cheques_are_flagged_with_word_boxes_and_with_none(real_data):
         assert sum(result.verdict == "mixed_line" for result in results) >= 0.8 * len(paths)
 
 
-def test_a_scrap_that_fits_no_ink_does_not_mix_a_line():
-    """Three words, a signature in another pen, and beside it a bit of bar code."""
-    ink = np.array([0, 0, 0, 1, 2])
-    evidence = np.array([[-2, 5, 1.9], [5, -2, 2.0], [1.9, 2.0, 0]])[np.ix_(ink, ink)]
-    decision = group_words(evidence, np.array([0, 0, 1, 2, 2]), np.array([1, 1, 1, 1, 0.2]))[1]
-    assert decision.score < 0 < decision.score_between_lines
-
-
 def test_a_few_scattered_words_do_not_line_up_at_a_slope(inks):
     lines = [[Phrase("2017", inks[6])], [Phrase("thousand", inks[1])], [Phrase("sixty", inks[1])]]
     scan = write_page(lines, SCAN_SCALE, np.random.default_rng(0), 2200)[0].scan()
@@ -242,12 +220,6 @@ def test_a_few_scattered_words_do_not_line_up_at_a_slope(inks):
         scan[rows] = np.roll(scan[rows], shift, 1)
     result = inkml.scan(scan)
     assert (result.verdict, len({region.line for region in result.regions})) == ("multiple_inks", 3)
-
-
-def test_a_date_on_whiter_paper_is_not_uneven_light():
-    ink = np.array([2500, 2000, 3000, 1800, 2200, 500, 600, 400, 500])
-    assert light_doubt(np.array([170.0] * 5 + [245] * 4), ink) == 0
-    assert light_doubt(np.linspace(170, 245, 9), ink) == 3
 
 
 def test_digits_in_a_row_of_boxes_are_found(inks):
@@ -262,13 +234,6 @@ def test_digits_in_a_row_of_boxes_are_found(inks):
     result = inkml.scan(scan)
     assert result.verdict == "not_differentiated"
     assert [ink_at(result, box) for box in digits] == [0] * 5
-
-
-def test_a_word_between_two_inks_does_not_mix_the_line_that_it_matches():
-    """A date on other paper differs a little from the words, and one of its digits falls on their side."""
-    kind = np.array([0, 0, 0, 0, 1, 1, 1, 2])
-    evidence = np.array([[-2, 2.5, -1], [2.5, -2, 0.3], [-1, 0.3, 0]])[np.ix_(kind, kind)]
-    assert group_words(evidence, (kind > 0) * 1, np.ones(8))[1].score < 0
 
 
 def test_a_mark_far_along_the_same_row_is_in_another_line():

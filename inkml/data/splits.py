@@ -20,6 +20,7 @@ class Split(Group):
     k: PositiveInt = 2
     max_folds: PositiveInt = 64
     folds: tuple[str, ...] | None = None
+    held_out: tuple[tuple[str, ...], ...] | None = None  # each fold's pens or writers, in place of every k of them
     # auto: documents, except in a lone evaluation, where nothing is chosen and so every pair can train
     validation: Literal["auto", "none", "pairs", "documents", "pens"] = "auto"
     inner_folds: int = Field(default=1, ge=1, le=PARTS)
@@ -82,7 +83,7 @@ def _outer_folds(words: WordSet, split: Split) -> dict[str, tuple[tuple[str, ...
         raise SettingsError("split=unseen_writers needs a writer for every word")
     present = [frozenset(labels[group].tolist()) for group in words.groups]
     folds: dict[str, tuple[tuple[str, ...], np.ndarray, np.ndarray]] = {}
-    for held_out in _choose(present, split.k, split.max_folds, rng):
+    for held_out in split.held_out or _choose(present, split.k, split.max_folds, rng):
         touched = np.array([not own.isdisjoint(held_out) for own in present])[words.pair_group]
         inside = np.array([own.issubset(held_out) for own in present])[words.pair_group]
         # One pen alone makes no different-pen pair, so it is tested against the pens beside it.

@@ -37,7 +37,7 @@ class Views(NamedTuple):
 def cached_views(words: WordSet, groups: np.ndarray, views: int, samples: int) -> list[Views]:
     hashes = [words.group_hashes[at] for at in groups]
     files = cached_files(
-        [("views", own, views, samples) for own in hashes],
+        [("captures", own, views, samples) for own in hashes],
         _describe_views,
         lambda at: (*words.pixels_of(groups[at]), int(hashes[at][:16], 16), views, samples),
         "augmenting",

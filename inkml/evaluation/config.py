@@ -38,10 +38,20 @@ class Cubes(Group):
 
 class Pages(Group):
     other: str | None = None  # CSV of handwriting outside the word boxes; by default other_handwriting.csv, if present
+    finder: str | None = None  # weights to use, in place of training two finders that have not seen the test pages
+
+
+class Collections(Group):
+    path: str | None = None  # a folder with pages.csv; by default $INKML_DATA/collections
+    trained: tuple[str, ...] = ("cinnamon", "kalapa")  # a fold leaves out each; the others never train
+    finders: dict[str, str] = Field(default_factory=dict)  # for each fold, weights that have not seen its collection
+    additions: PositiveInt = 150  # altered pages of each kind for a collection, and at least one a page
+    development: str | None = None  # a pattern for COLLECTION/FILE; the other pages are also reported apart
 
 
 class RunConfig(TrainConfig):
-    protocol: Literal["pairs", "dansena2017", "luo2015", "pages", "finder"] = "pairs"
+    protocol: Literal["pairs", "dansena2017", "luo2015", "pages", "collections", "finder"] = "pairs"
     checks: Checks = Checks()
     cubes: Cubes = Cubes()
     pages: Pages = Pages()
+    collections: Collections = Collections()

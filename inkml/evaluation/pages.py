@@ -16,6 +16,8 @@ from inkml.evaluation.config import RunConfig
 from inkml.evaluation.finder import load_pages
 from inkml.evaluation.metrics import mean_with_interval, wilson
 from inkml.evaluation.outputs import percent, write_table
+from inkml.evaluation.pair_errors import write_pairs
+from inkml.evaluation.pairs import score_folds
 from inkml.features.word import Word
 from inkml.io.page import Page
 from inkml.models.pair_model import PairModel
@@ -69,7 +71,9 @@ def _is_outside(box: Box, rgb: np.ndarray, inside: np.ndarray) -> bool:
     return not len(own) or own.mean() < FOUND_SHARE
 
 
-def judge_page(page: LabelledPage, model: PairModel, finder: Path, device: str, derive: bool = True) -> PageOutcome:
+def judge_page(
+    page: LabelledPage, model: PairModel, finder: Path | str, device: str, derive: bool = True
+) -> PageOutcome:
     scanner, rgb = Scanner(model, {"finder": str(finder)}, device), page.read()
     rng = np.random.default_rng(list(page.path.stem.encode()))
     versions = {"as_written": rgb}
@@ -123,39 +127,36 @@ def summary(outcomes: Sequence[PageOutcome]) -> dict[str, dict]:
     return {name: figure for name, figure in figures.items() if figure}
 
 
-def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
-    pages = load_pages(config)
-    papers = [page.paper for page in pages]
-    usual = max(sorted(set(papers)), key=papers.count)
-    folds = make_folds(words, config.split)
-    rows = np.flatnonzero(words.paper[words.pairs[:, 0]] == usual)
-    *models, usual_model = fit_models(
-        Job(words, config, folder), [*folds, Fold("one-paper", 0, (), rows, rows[:0], rows[:0])]
-    )
-    # The finders see only the commonest paper, so on the others both the pens and the form are new to them.
+def _finders(pages: Sequence[LabelledPage], usual: str, config: RunConfig, folder: Path) -> list[Path | str]:
+    """For each page. They see only the commonest paper, so on the others both the pens and the form are new."""
     halves = _pen_halves(pages)
     training = [
         [p for p, half in zip(pages, halves, strict=True) if half != own and p.paper == usual] for own in (0, 1)
     ]
-    finders = in_parallel(
-        fit_finder, [(own, config, folder, f"finder{n}") for n, own in enumerate(training)], config, "finders"
-    )
+    calls = [(own, config, folder, f"finder{n}") for n, own in enumerate(training)]
+    finders = in_parallel(fit_finder, calls, config, "finders")
+    return [finders[half] for half in halves]
 
+
+def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
+    pages, job = load_pages(config), Job(words, config, folder)
+    papers = [page.paper for page in pages]
+    usual = max(sorted(set(papers)), key=papers.count)
+    folds = make_folds(words, config.split)
+    models = fit_models(job, folds)
+    finders = [config.pages.finder] * len(pages) if config.pages.finder else _finders(pages, usual, config, folder)
     tested = [
-        (page, model, finders[half], config.device.kind)
-        for page, half in zip(pages, halves, strict=True)
-        for fold, model in [
-            next((each for each in zip(folds, models, strict=True) if page.pens <= set(each[0].held_out)), (None, None))
-        ]
-        if fold is not None
+        (page, models[own[0]], finder, config.device.kind)
+        for page, finder in zip(pages, finders, strict=True)
+        if (own := [at for at, fold in enumerate(folds) if page.pens <= set(fold.held_out)])
     ]
     outcomes = in_parallel(judge_page, tested, config, "pages")
-    others = [(page, usual_model, finder, device, False) for page, _, finder, device in tested if page.paper != usual]
-    parts = {
-        "all pages": outcomes,
-        "threshold from other pens": refitted(outcomes),
-        "other papers": in_parallel(judge_page, others, config, "other papers"),
-    }
+    parts = {"all pages": outcomes, "threshold from other pens": refitted(outcomes)}
+    if not config.pages.finder:
+        rows = np.flatnonzero((words.paper[words.pairs[:, 0]] == usual) | ~words.pair_is_labelled)
+        (model,) = fit_models(job, [Fold("one-paper", 0, (), rows, rows[:0], rows[:0])])
+        others = [(page, model, finder, device, False) for page, _, finder, device in tested if page.paper != usual]
+        parts["other papers"] = in_parallel(judge_page, others, config, "other papers")
     results = {name: summary(own) for name, own in parts.items() if own}
     table = [
         {"figure, %": figure}
@@ -171,4 +172,5 @@ def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
         "scores",
         [{"page": each.page.path.name, **{kind: each.scores.get(kind) for kind in KINDS}} for each in outcomes],
     )
-    return results
+    write_pairs(folder / "pairs.csv", scored := score_folds(words, folds, models))
+    return {**results, "word pairs": scored.summary()}

@@ -30,16 +30,19 @@ def train(config: RunConfig, words: WordSet, folder: Path) -> dict:
     folds = make_folds(words, config.split)[:1]
     (model,) = models = fit_models(Job(words, config, folder), folds)
     recipe = config.model.model_dump(mode="json", exclude={"init"})
-    model.provenance = {"inkml": __version__, "seed": config.seed, "model": recipe, "data": words.hashes}
+    model.provenance |= {"inkml": __version__, "seed": config.seed, "model": recipe, "data": words.hashes}
     save_model(model, folder / "model.safetensors")
-    return _report(config, words, folds, models, folder)
+    results = _report(config, words, folds, models, folder)
+    if model.decision and model.provenance.get("decision") == "fitted":
+        results.setdefault("validation", {})["page_recall"] = model.decision.recall
+    return results
 
 
 def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
     if config.split.kind == "all":
         raise SettingsError("split=all leaves nothing to test; choose random_pairs, pen_pair or unseen_pens")
     folds = make_folds(words, config.split)
-    return _report(config, words, folds, fit_models(Job(words, config, folder), folds), folder)
+    return _report(config, words, folds, fit_models(Job(words, config, folder, decides=False), folds), folder)
 
 
 def _report(config: RunConfig, words: WordSet, folds: list[Fold], models: list[PairModel], folder: Path) -> dict:

@@ -9,7 +9,7 @@ from typing import Literal
 from filelock import FileLock, Timeout
 
 from inkml import __version__
-from inkml.evaluation import dansena, finder, luo, pages, pair_protocol
+from inkml.evaluation import collections, dansena, finder, luo, pages, pair_protocol
 from inkml.evaluation.config import RunConfig
 from inkml.evaluation.outputs import FolderTaken
 from inkml.settings import SettingsError
@@ -22,6 +22,7 @@ WORD_PROTOCOLS = {
     ("train", "pairs"): pair_protocol.train,
     ("evaluate", "pairs"): pair_protocol.evaluate,
     ("evaluate", "dansena2017"): dansena.evaluate,
+    ("evaluate", "collections"): collections.evaluate,
     ("evaluate", "pages"): pages.evaluate,
 }
 

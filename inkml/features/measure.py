@@ -27,7 +27,7 @@ class Measurements:
     ink: Tensor  # [pieces]: those on the strokes
     width: Tensor  # [words]
     paper: Tensor  # [words, 3]
-    _masks: Sequence[tuple[Tensor, Sequence[tuple[slice, slice]]]]
+    _masks: Sequence[tuple[Tensor, Sequence[tuple[slice, slice]]]] = ()
 
     def masks(self) -> list[np.ndarray]:
         """Each word's ``[H, W]`` strokes."""

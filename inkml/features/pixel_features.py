@@ -18,6 +18,7 @@ FEATURES, HUES = 25, 8
 # Columns. Chroma is kept sharp and blurred, each beside the darkness at the same sharpness.
 SHARP_DARKNESS, SHARP_CHROMA = 0, slice(1, 3)
 SOFT_DARKNESS, SOFT_CHROMA = 3, slice(4, 6)
+PEAK, GRADIENT, GRAIN = 10, 12, 22  # the darkness nearby; its slope; its curvature along the stroke
 PROPORTIONAL = slice(0, FEATURES - 2)  # these scale with the ink's absorption
 REACH, CHROMA_REACH, GRAIN_REACH = 7, 3, 4
 
@@ -107,14 +108,22 @@ def _length(x: Tensor, y: Tensor) -> Tensor:
     return x.square().addcmul_(y, y).sqrt_()
 
 
+def channels(darkness: Tensor, red_green: Tensor, yellow_blue: Tensor) -> Tensor:
+    """``[3, ...]``: the absorption of red, green and blue."""
+    yellow = darkness + (LUMA[1] - LUMA[0]) / 2 * red_green + LUMA[2] * yellow_blue
+    return torch.stack([yellow + red_green / 2, yellow - red_green / 2, yellow - yellow_blue])
+
+
+def optical_density(absorption: Tensor) -> Tensor:
+    return (1.05 - absorption).clamp(min=0.03).log().neg()
+
+
 def with_hues(features: Tensor) -> Tensor:
     """Append `HUES` columns that hardly depend on how thickly the ink lies: chroma over darkness, and its
     counterpart in optical density, each sharp and blurred.
     """
     darkness, red_green, yellow_blue = features[..., :6].unflatten(-1, (2, 3)).movedim(-1, 0).contiguous()
-    yellow = darkness + (LUMA[1] - LUMA[0]) / 2 * red_green + LUMA[2] * yellow_blue
-    absorption = torch.stack([yellow + red_green / 2, yellow - red_green / 2, yellow - yellow_blue])
-    red, green, blue = (1.05 - absorption).clamp_(min=0.03).log_().neg_()
+    red, green, blue = optical_density(channels(darkness, red_green, yellow_blue))
     density, darkness = (red + green + blue).clamp_(min=0) / 3 + 0.15, darkness.clamp(min=0) + 0.1
     hues = [red_green / darkness, yellow_blue / darkness, (red - green) / density, ((red + green) / 2 - blue) / density]
     return torch.cat([features, *hues], -1)

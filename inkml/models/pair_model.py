@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from inkml.features.word import Word
+from inkml.models.decision import Decision
 from inkml.ops.devices import upload
 from inkml.ops.pointsets import block_elements
 
@@ -59,6 +60,7 @@ class PairModel(nn.Module):
         self.members = members
         self.sizes = {"members": members, **sizes}
         self.calibration = Calibration()
+        self.decision: Decision | None = None  # without one, a scan uses that of the shipped weights
         self.provenance: dict[str, Any] = {}
 
     @classmethod

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import logging
 from dataclasses import asdict
-from functools import lru_cache
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -13,11 +14,12 @@ import torch
 
 from inkml.io.documents import PathLike, blaming
 from inkml.models import histogram_match, ink_encoder, paper_mlp  # noqa: F401  (they register themselves)
+from inkml.models.decision import Decision
 from inkml.models.pair_model import ARCHITECTURES, Calibration, PairModel
 from inkml.records import InputError
 from inkml.settings import SettingsError
 
-FORMAT = 1
+FORMAT = 2  # format 1 is the same without a decision
 SHIPPED = ("default", "paper_mlp")
 
 
@@ -45,7 +47,9 @@ def read_weights(path: Path) -> tuple[dict[str, torch.Tensor], dict]:
 
 def save_model(model: PairModel, path: Path) -> None:
     header = {"architecture": model.architecture, "sizes": model.sizes, "calibration": asdict(model.calibration)}
-    write_weights(path, model, {**header, "provenance": model.provenance})
+    write_weights(
+        path, model, {**header, "decision": model.decision and asdict(model.decision), "provenance": model.provenance}
+    )
 
 
 def model_path(name: PathLike) -> Path:
@@ -65,7 +69,13 @@ def load_model(name: PathLike) -> PairModel:
         model = ARCHITECTURES[header["architecture"]](**header["sizes"])
         model.load_state_dict(tensors)
         model.calibration, model.provenance = Calibration(**header["calibration"]), header["provenance"]
+        model.decision = Decision(**header["decision"]) if header.get("decision") else None
     return model.eval()
+
+
+@cache
+def shipped_decision() -> Decision:
+    return Decision(**read_weights(shipped_path("default"))[1]["decision"])
 
 
 def cached_model(name: PathLike, device: torch.device) -> tuple[PairModel, str]:
@@ -78,10 +88,13 @@ def cached_model(name: PathLike, device: torch.device) -> tuple[PairModel, str]:
 def _cached_model(path: Path, modified: int, device: torch.device) -> tuple[PairModel, str]:
     model = load_model(path)
     weights = fingerprint(model)
+    if model.decision is None and path.parent != shipped_path("default").resolve().parent:
+        logging.getLogger("inkml").warning("%s holds no decision of its own, so the shipped one judges pages", path)
     return model.to(device), weights
 
 
 def fingerprint(model: PairModel) -> str:
     """A hash of all that decides the model's answers."""
     tensors = {name: value.cpu().contiguous() for name, value in model.state_dict().items()}
-    return hashlib.sha256(safetensors.torch.save(tensors) + json.dumps(asdict(model.calibration)).encode()).hexdigest()
+    fitted = [asdict(model.calibration), model.decision and asdict(model.decision)]
+    return hashlib.sha256(safetensors.torch.save(tensors) + json.dumps(fitted).encode()).hexdigest()

@@ -14,8 +14,8 @@ from inkml.models.ink_encoder import mean_colour
 from inkml.models.pair_model import LN_10, Descriptions, PairModel
 from inkml.records import Box, CannotJudge, Comparison, InputError
 from inkml.scanner.predictor import Scanner
-from inkml.scans import judge as scans
-from inkml.scans.capture import check_capture
+from inkml.scans.capture import MIN_INK_PIXELS, check_capture
+from inkml.scans.checks import check_strokes, check_two_words
 
 COLOUR_REACH = 0.25  # how far from a calibration pen's colour the calibration is trusted
 
@@ -66,7 +66,8 @@ def _compare_scans(a: Sample, b: Sample, scanner: Scanner) -> Comparison:
     for word in words:
         check_capture(word.pixels)
     measured = measure(words)
-    scans.check_words(measured.ink.cpu().numpy(), measured.width.cpu().numpy())
+    check_strokes(ink := measured.ink.cpu().numpy(), measured.width.cpu().numpy())
+    check_two_words(int((ink >= MIN_INK_PIXELS).sum()))
     # A fixed order makes the answer the same to the last digit either way round.
     words.sort(key=lambda word: (word.pixels.shape, float(word.pixels.sum(dtype=float))))
     described, pairs = model.describe_pairs(words, torch.tensor([[0, 1]]))

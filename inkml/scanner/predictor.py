@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -19,21 +20,24 @@ from inkml.io.page import Page
 from inkml.io.reading import Source
 from inkml.io.sources import PageLike, open_source, split_batch
 from inkml.models.pair_model import PairModel
-from inkml.models.weights import cached_model, fingerprint
+from inkml.models.weights import cached_model, fingerprint, shipped_decision
 from inkml.models.writing_finder import finder_path, load_finder
 from inkml.ops.devices import is_synchronous, resolve_device
 from inkml.ops.pointsets import block_elements
 from inkml.records import Box, CannotJudge, Finding, InputError, PageResult, Verdict, verdict_of
 from inkml.scanner.arguments import FieldsLike, zones_of
 from inkml.scanner.scan_windows import windows_of
-from inkml.scans import judge as scans
+from inkml.scans import checks
+from inkml.scans.boundaries import Boundaries, find_boundaries
 from inkml.scans.compare import Evidence, compare
-from inkml.scans.describe import describe
-from inkml.scans.examined import with_coverage
+from inkml.scans.decide import decide
+from inkml.scans.describe import Description, describe
+from inkml.scans.spread import with_noise
 from inkml.settings import Settings, validated
 from inkml.writing.detection import Detection, detect_writing
 from inkml.writing.layout import Layout
 from inkml.writing.words import find_words
+from inkml.writing.zones import within_fields
 
 ModelLike = PathLike | PairModel
 SettingsLike = Settings | Mapping[str, Any] | None
@@ -82,6 +86,7 @@ class Scanner:
             if isinstance(model, PairModel)
             else cached_model(model, self.device)
         )
+        self.decision = self.model.decision or shipped_decision()
         self.finder = load_finder(self.settings.finder, self.device)
         finder = finder_path(self.settings.finder).resolve()
         self._finder_hash = _file_hash(finder, finder.stat().st_mtime_ns)
@@ -142,7 +147,8 @@ class Scanner:
             detections = _together(lambda own: detect_writing(own, self.finder, self.device), pages)
             layouts = _each(self._find, tasks, detections)
             descriptions = _together(lambda own: describe(own, self.model), layouts)
-            evidence = _together(lambda own: compare(own, self.model), descriptions)
+            boundaries = _each(self._find_boundaries, tasks, descriptions)
+            evidence = _together(lambda own: compare(own, self.model), boundaries)
             findings = _each(self._decide, tasks, evidence)
             return [self._report(task, finding) for task, finding in zip(tasks, findings, strict=True)]
 
@@ -157,20 +163,24 @@ class Scanner:
             return judge_cube(
                 self.referenced(page), boxes, self.finder, self.settings, self.device, self.windows, self.zones
             )
-        scans.check_count(len(boxes or ()))
+        checks.check_count(len(boxes or ()))
         for box in boxes or ():
             page.check_box(box)
         return page.rgb()
 
     def _find(self, task: Task, detection: Detection) -> Layout:
         layout = find_words(detection, task.boxes)
-        scans.check_layout(layout)
+        layout = layout if self.zones is None else within_fields(layout, self.zones)
+        checks.check_layout(layout, self.zones is not None)
         return layout
 
+    def _find_boundaries(self, task: Task, page: Description) -> tuple[Description, Boundaries]:
+        prior = with_noise(np.array(self.decision.spread), checks.check_description(page))
+        return page, find_boundaries(page, prior)
+
     def _decide(self, task: Task, evidence: Evidence) -> Finding:
-        finding = scans.decide(evidence, task.boxes, self.pictures or self.windows)
-        finding = with_coverage(finding, evidence.page.layout, task.boxes, self.zones)
-        if not self.windows or finding.score is None:
+        finding = decide(evidence, self.decision, task.boxes, self.zones, self.pictures or self.windows)
+        if not self.windows:
             return finding
         return replace(
             finding, windows=windows_of(evidence.page.layout.detection.rgb, finding, self.settings, self.device)
@@ -179,10 +189,12 @@ class Scanner:
     def _report(self, task: Task, finding: Finding | CannotJudge) -> PageResult:
         verdict: Verdict
         if isinstance(finding, CannotJudge):
-            verdict, finding = finding.verdict, Finding(reason=str(finding))
-        elif finding.score is None or finding.score_between_lines is None:  # too little was examined
-            verdict = "insufficient_ink"
+            verdict, finding = (
+                finding.verdict,
+                Finding(reason=str(finding), examined=finding.examined, unexamined=finding.unexamined),
+            )
         else:
+            assert finding.score is not None and finding.score_between_lines is not None
             verdict = verdict_of(finding.score, finding.score_between_lines, self.settings.threshold)
         page = task.page if isinstance(task.page, Page) else None
         return PageResult(
@@ -212,6 +224,7 @@ class Scanner:
             "inkml": __version__,
             "architecture": self.model.architecture,
             "weights": self._weights,
+            "decision": "own" if self.model.decision else "shipped",
             "finder": self._finder_hash,
             **{name: document.sha256() for name, document in self.references.items()},
             **({"fields": [list(zone) for zone in self.zones]} if self.zones else {}),

@@ -1,61 +1,163 @@
-"""The evidence on a page's pairs of words, after cutting words where their ink changes."""
+"""The evidence at each boundary: how its two sides differ, and how the words around them take sides.
+
+Every difference is measured against the page's own noise, so that one decision serves all captures and weights.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from inkml.models.pair_model import LN_10, PairModel
-from inkml.scans.capture import MIN_INK_PIXELS
-from inkml.scans.describe import Description, weigh
-from inkml.scans.page_doubt import light_doubt
-from inkml.writing.layout import JOINED, SIZE, STAMPED, span_sums
+from inkml.features.ink_profile import DENSITY, HUE, WIDTH, ink_profile
+from inkml.models.pair_model import PairModel
+from inkml.scans.boundaries import CUT, LINK, Boundaries, centres_of, relative_heights
+from inkml.scans.describe import Description, weigh_pairs
+from inkml.scans.spread import chance_of_one_ink, variance_factor, whitening_of
+from inkml.writing.layout import CLUTTER, PROBABILITY, SIZE, span_sums
 
-# Natural-log LRs. A stroke often starts pale, so a change within one needs more than a change across a gap.
-CHANGE_OF_INK, WITHIN_A_STROKE = 1.5, 3.0
-MOST_STAMPED = 0.2  # of a word that can count as an ink of its own
+WITNESSES = 16  # the words nearest to a boundary; further off, light and focus have drifted
+SOFTNESS = 0.3  # of a witness's choice of side, as a distance
+# Between neighbours in one ink, on pages like those that a model was calibrated on: log10 LR, and its deviation.
+USUAL_LEVEL, USUAL_DEVIATION = -1.2, 0.8
+USUAL_PAIRS = 4  # the weight of those two
+MOST_DEVIATIONS = 10
 
 
 @dataclass(frozen=True)
 class Evidence:
     page: Description
-    spans: np.ndarray  # words, and the parts of those that were cut
-    cut_off: np.ndarray  # the lesser part of a word that was cut
-    log10_lr: np.ndarray  # [spans, spans]
+    boundaries: Boundaries
+    log10_lr: np.ndarray  # [spans, spans]: the pair model's, less what the page's noise explains
+    distance: np.ndarray  # [spans, spans]: by that and the profile together
+    pairs: np.ndarray  # as the boundaries', with the minor side first: the one that fewer words are like
+    inputs: dict[str, np.ndarray]  # of the decision, each [boundaries]
 
 
-def is_stamped(page: Description) -> np.ndarray:
-    moments = span_sums(page.layout.moments, page.layout.words)
-    return moments[:, STAMPED] > MOST_STAMPED * moments[:, SIZE]
+class _Sides(NamedTuple):
+    """``[boundaries, 2, 1 + witnesses]``: each side's own span and then the witnesses, with their weights in it."""
+
+    members: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def pairs(self) -> np.ndarray:
+        return self.members[..., 0]
+
+    @property
+    def support(self) -> np.ndarray:
+        return self.weights.sum(-1)
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        """Of ``[spans, D]`` values over each side."""
+        return np.einsum("bsk,bskd->bsd", self.weights / self.support[..., None], values[self.members])
+
+    def against(self, matrix: np.ndarray, side: int) -> np.ndarray:
+        """The mean of ``matrix`` between one side's own span and all of the other side."""
+        values = matrix[self.members[:, side, :1], self.members[:, 1 - side]]
+        return np.average(values, 1, self.weights[:, 1 - side]) if len(values) else np.zeros(0)
 
 
-def compare(pages: Sequence[Description], model: PairModel) -> list[Evidence]:
-    cuts = [np.flatnonzero(np.diff(page.layout.word) == 0) + 1 for page in pages]
-    sides = [
-        np.insert(page.layout.words[page.layout.word[own]], [1, 1], own[:, None], 1).reshape(-1, 2)
-        for page, own in zip(pages, cuts, strict=True)
-    ]
-    changes = weigh(pages, sides, [np.arange(len(own)).reshape(-1, 2) for own in sides], model)
-    parts = [_split(*each) for each in zip(pages, cuts, sides, changes, strict=True)]
-    pairs = [np.transpose(np.triu_indices(len(spans), 1)) for spans, _ in parts]
-    evidence: list[Evidence] = []
-    for (spans, cut_off), own, values in zip(
-        parts, pairs, weigh(pages, [s for s, _ in parts], pairs, model), strict=True
-    ):
-        upper = np.zeros((len(spans),) * 2)
-        upper[*own.T] = values / LN_10
-        evidence.append(Evidence(pages[len(evidence)], spans, cut_off, upper + upper.T))
-    return evidence
+def compare(pages: Sequence[tuple[Description, Boundaries]], model: PairModel) -> list[Evidence]:
+    ratios = weigh_pairs([page for page, _ in pages], [own.spans for _, own in pages], model)
+    return [_evidence(*page, own) for page, own in zip(pages, ratios, strict=True)]
 
 
-def _split(page: Description, cuts: np.ndarray, sides: np.ndarray, log_lr: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """An added digit stands right against the amount, so it is found as part of the same word."""
-    layout, ink = page.layout, span_sums(page.ink, sides).reshape(-1, 2)
-    doubt = LN_10 * light_doubt(page.paper.mean(1), span_sums(page.ink, layout.words))
-    margin = log_lr - doubt - WITHIN_A_STROKE * layout.moments[cuts, JOINED] - CHANGE_OF_INK
-    margin[(ink.min(1) < MIN_INK_PIXELS) | ~(layout.is_sure & ~is_stamped(page))[layout.word[cuts]]] = 0
-    order = np.argsort(-margin)[: (margin > 0).sum()]
-    best = order[np.unique(layout.word[cuts[order]], return_index=True)[1]]
-    starts = np.union1d(layout.words[:, 0], cuts[best])
-    lesser = sides.reshape(-1, 2, 2)[best, ink[best].argmin(1), 0]
-    return np.stack([starts, np.append(starts[1:], len(layout.word))], 1), np.isin(starts, lesser)
+def _evidence(page: Description, boundaries: Boundaries, log10_lr: np.ndarray) -> Evidence:
+    profile = ink_profile(span_sums(page.colour, boundaries.spans))
+    white, factor = profile @ whitening_of(boundaries.spread), variance_factor(span_sums(page.ink, boundaries.spans))
+    norms = np.square(white).sum(1)
+    squares = (norms[:, None] + norms - 2 * white @ white.T).clip(0) / (factor[:, None] + factor)
+    deviations = _in_page_deviations(log10_lr, squares, boundaries)
+    log10_lr = USUAL_LEVEL + USUAL_DEVIATION * deviations
+    distance = 0.5 * log10_lr + 1.5 * np.log10(1 + squares)
+    np.fill_diagonal(distance, 0)
+
+    sides = _take_sides(page, boundaries, distance, factor)
+    inputs = {
+        **_profile_inputs(page, boundaries, sides, white, factor),
+        "model_pair": deviations[*sides.pairs.T],
+        "model_minor": sides.against(deviations, 0),
+        "model_major": sides.against(deviations, 1),
+        **_context_inputs(page, boundaries, sides, profile, factor),
+    }
+    return Evidence(page, boundaries, log10_lr, distance, sides.pairs, inputs)
+
+
+def _in_page_deviations(log10_lr: np.ndarray, squares: np.ndarray, boundaries: Boundaries) -> np.ndarray:
+    """On an unfamiliar capture a model finds every two words to differ somewhat. The neighbours whose profiles
+    agree show by how much, so a page of alternating inks does not pass for a noisy one.
+    """
+    near = boundaries.pairs[boundaries.kind != CUT].T
+    weights, values = chance_of_one_ink(squares[*near]), log10_lr[*near]
+    level = (weights @ values + USUAL_PAIRS * USUAL_LEVEL) / (weights.sum() + USUAL_PAIRS)
+    variance = (weights @ (values - level) ** 2 + USUAL_PAIRS * USUAL_DEVIATION**2) / (weights.sum() + USUAL_PAIRS)
+    deviations = (log10_lr - max(level, USUAL_LEVEL)) / max(np.sqrt(variance), USUAL_DEVIATION)
+    return deviations.clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+
+
+def _take_sides(page: Description, boundaries: Boundaries, distance: np.ndarray, factor: np.ndarray) -> _Sides:
+    """A witness joins the side that it is nearer to, unless it is further from that than the sides are apart."""
+    layout, pairs, centres = page.layout, boundaries.pairs, centres_of(page, boundaries.spans)
+    words = np.flatnonzero(boundaries.is_reliable[: len(layout.line)])
+    along, across = (np.subtract.outer(each[pairs].mean(1), each[words]) for each in centres.T)
+    away = (along / 2) ** 2 + across**2
+    away[(layout.word[boundaries.spans[pairs, 0]][:, :, None] == words).any(1)] = np.inf
+    nearest = np.argsort(away, 1, kind="stable")[:, :WITNESSES]
+    witnesses = np.stack([words[nearest]] * 2, 1)
+    to_sides = distance[pairs[..., None], witnesses]
+
+    def is_under(limit: np.ndarray) -> np.ndarray:
+        return 0.5 + 0.5 * np.tanh((limit - to_sides) / (2 * SOFTNESS))
+
+    joins = is_under(to_sides[:, ::-1]) * is_under(distance[*pairs.T][:, None, None])
+    joins *= np.isfinite(np.take_along_axis(away, nearest, 1))[:, None]
+    members = np.concatenate([pairs[..., None], witnesses], -1)
+    weights = np.concatenate([np.ones((*pairs.shape, 1)), joins], -1) / factor[members]
+    order = weights.sum(-1).argsort(1, kind="stable")[..., None]
+    return _Sides(*(np.take_along_axis(each, order, 1) for each in (members, weights)))
+
+
+def _profile_inputs(
+    page: Description, boundaries: Boundaries, sides: _Sides, white: np.ndarray, factor: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each is log10 of one plus a Mahalanobis square."""
+    (minor, major), means = sides.pairs.T, sides.mean(white)
+    step, variance = white[minor] - means[:, 1], factor[minor] + 1 / sides.support[:, 1]
+    # A blot, a pale tail or a speck of print is in one half of a word, and another pen in both.
+    first, stop = boundaries.spans[minor].T
+    halves = np.stack([first, (first + stop + 1) // 2, (first + stop) // 2, stop], 1).reshape(-1, 2)
+    steps = ink_profile(span_sums(page.colour, halves)) @ whitening_of(boundaries.spread) - means[:, 1].repeat(2, 0)
+    along = np.vecdot(steps, step.repeat(2, 0)).reshape(-1, 2).min(1).clip(0)
+    squares = {
+        "hue_pair": np.square(white[minor] - white[major])[:, HUE].sum(1) / (factor[minor] + factor[major]),
+        "hue_minor": np.square(step[:, HUE]).sum(1) / variance,
+        "hue_sides": np.square(means[:, 0] - means[:, 1])[:, HUE].sum(1),
+        "profile_minor": np.square(step).sum(1) / variance,
+        "weaker_half": along**2 / np.square(step).sum(1).clip(1e-9) / factor[minor],
+    }
+    return {name: np.log10(1 + values) for name, values in squares.items()}
+
+
+def _context_inputs(
+    page: Description, boundaries: Boundaries, sides: _Sides, profile: np.ndarray, factor: np.ndarray
+) -> dict[str, np.ndarray]:
+    """What else makes one ink look like two."""
+    layout, spans, pairs = page.layout, boundaries.spans, sides.pairs
+    moments, paper = span_sums(layout.moments, spans), np.log(page.paper[layout.word[spans[:, 0]]])
+    size, more = moments[:, SIZE].clip(1), profile[pairs[:, 0]] - sides.mean(profile)[:, 1]
+    doubt = np.log10(1.02 - moments[:, PROBABILITY] / size)
+    support = np.log10(sides.support * factor[pairs])
+    return {
+        "boundaries": np.full(len(pairs), np.log10(max(1, len(pairs)))),
+        "is_cut": boundaries.kind == CUT,
+        "is_link": boundaries.kind == LINK,
+        "minor_support": support[:, 0],
+        "major_support": support[:, 1],
+        "pieces": np.log10(np.diff(spans)[pairs, 0].min(1)),
+        "height": np.log10(relative_heights(page, spans)[pairs].min(1).clip(0.3, 1)),
+        "finder_doubt": (doubt[pairs].max(1) - np.median(doubt[boundaries.is_reliable])).clip(0),
+        "clutter": np.sqrt((moments[:, CLUTTER] / size)[pairs].max(1).clip(max=1)),
+        "paper_step": np.abs(paper[pairs[:, 0]] - paper[pairs[:, 1]]).max(1).clip(max=0.5),
+        "retraced": np.minimum(more[:, DENSITY], 2 * more[:, WIDTH]).clip(0, 0.5),
+    }

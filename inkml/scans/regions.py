@@ -1,13 +1,15 @@
-"""From the inks of spans to a record's regions and ink map."""
+"""From the inks of spans to a record's regions, ink map and examined share."""
 
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-from inkml.records import Box, Region
+from inkml.records import Box, Region, Zone
 from inkml.scans.describe import Description
-from inkml.writing.layout import span_sums
+from inkml.writing.coverage import Coverage, coverage
+from inkml.writing.given_boxes import owner_map
+from inkml.writing.layout import Layout, span_sums
 
 SCRAP = 0.05  # of a box's ink
 
@@ -43,6 +45,18 @@ def regions_of(
             overlap = np.minimum(corners[:, 2:], box[2:]) - np.maximum(corners[:, :2], box[:2])
             listed.append(region(box, overlap.clip(0).prod(1).argmax(keepdims=True)))
     return [each for each, _ in listed], np.array([at for _, at in listed])
+
+
+def coverage_of(
+    layout: Layout, spans: np.ndarray, inks: np.ndarray, boxes: Sequence[Box] | None, zones: Sequence[Zone] | None
+) -> Coverage:
+    """Only what lies in the boxes and fields counts."""
+    detection, is_listed = layout.detection, layout.labels > 0
+    marks, examined = detection.marks, is_listed.copy()
+    examined[is_listed] = np.repeat(inks >= 0, np.diff(spans)[:, 0])[layout.labels[is_listed] - 1]
+    for areas in filter(None, (boxes, zones and [zone.on(detection.rgb.shape) for zone in zones])):
+        marks = marks & ((owner_map(areas, detection) >= 0) | is_listed)
+    return coverage(marks, detection.darkness, examined, is_listed, detection.shrink)
 
 
 def ink_map_of(page: Description, spans: np.ndarray, inks: np.ndarray) -> np.ndarray:

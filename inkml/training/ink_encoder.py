@@ -14,10 +14,11 @@ from inkml.features.pixel_features import with_hues
 from inkml.io.documents import PathLike
 from inkml.models.ink_encoder import InkEncoder
 from inkml.models.pair_model import PairModel, initialise
-from inkml.models.weights import load_model, save_model
+from inkml.models.weights import load_model, save_model, shipped_decision
 from inkml.settings import SettingsError, validated
 from inkml.training.calibration import LABEL_NOISE, PAGES_IN_ONE_PEN, WORDS_IN_OTHER_PENS, calibrate_encoder
 from inkml.training.config import EncoderRecipe, Fitting, Sampling
+from inkml.training.decision import fit_decision
 from inkml.training.encoder_batches import MADE_UP, REAL, Batch, Batches, Labels
 from inkml.training.ink_data import InkDataModule
 from inkml.training.loop import Job, in_parallel
@@ -43,6 +44,7 @@ class InkModule(StackModule):
             fitting["init"] = str(fitting["init"])
         self.recipe, self.seed = validated(Fitting, fitting), seed
         super().__init__(_first_model(self.recipe, seed), patience)
+        self.first_decision = self.model.decision
         self.save_hyperparameters({**self.recipe.model_dump(), **self.model.sizes, "seed": seed, "patience": patience})
         # Buffers, so that they come back from checkpoints and from DDP's processes.
         self.register_buffer("is_trained", torch.tensor(False))
@@ -92,21 +94,29 @@ class InkModule(StackModule):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint[self.CHECKPOINT_HYPER_PARAMS_KEY]["init"] = None  # so that it loads without that file
 
-    def calibrated(self, data: InkDataModule) -> PairModel:
-        """The model as a scan needs it. ``data`` must be what it was trained on, with the same seed."""
+    def calibrated(self, data: InkDataModule, decides: bool = True) -> PairModel:
+        """The model as a scan needs it. ``data`` must be what it was trained on, with the same seed.
+
+        It ``decides`` by a decision of its own, if the data has enough whole pages.
+        """
         if not (self.is_trained or self.has_init):
             raise SettingsError("this InkModule has random weights: fit it, or give it an init")
         model, words, rows = self.fitted(), data.words, data.fold.train
         left_out = data.left_out(model.members) if self.is_trained else None
         model.calibration = calibrate_encoder(model, words, rows, left_out, adapting=bool(self.has_init))
+        start = (self.first_decision or shipped_decision()) if self.has_init else None
+        model.decision = self.first_decision
+        fitted = fit_decision(model, words, rows, left_out, start) if decides else None
+        model.decision = fitted or model.decision
         recipe = {**self.recipe.model_dump(exclude={"init"}), **model.sizes, **data.sampling.model_dump()}
         model.provenance = {"inkml": __version__, "seed": self.seed, "model": recipe, "data": words.hashes}
+        model.provenance["decision"] = "fitted" if fitted else "kept"
         return model
 
-    def save_weights(self, path: PathLike, data: InkDataModule) -> None:
+    def save_weights(self, path: PathLike, data: InkDataModule, decides: bool = True) -> None:
         """Write the `calibrated` model for ``inkml scan --model``. Under DDP, only the first process does."""
         if self.global_rank == 0:
-            save_model(self.calibrated(data), Path(path))
+            save_model(self.calibrated(data, decides), Path(path))
 
 
 def _mean_losses(logits: Tensor, labels: Labels, unlabelled: Tensor) -> tuple[Tensor, Tensor]:
@@ -160,7 +170,7 @@ def _fit_fold(job: Job, fold: Fold, recipe: EncoderRecipe) -> PairModel:
         data = _data(job, fold, recipe)
         if recipe.steps:
             run_lightning(module, config, job.folder, name, recipe.steps, data=data)
-        module.save_weights(finished, data)
+        module.save_weights(finished, data, job.decides)
     return load_model(finished)
 
 

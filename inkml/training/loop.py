@@ -28,6 +28,7 @@ class Job:
     words: WordSet
     config: TrainConfig
     folder: Path
+    decides: bool = True  # false where the models will only score pairs, and need no page decision
 
 
 class PairTraining(StackModule):

@@ -38,22 +38,20 @@ def fill_unsearched(layout: Layout, owner: np.ndarray, count: int) -> Layout:
     is_missed = (words == 0) | (is_tight & (seen < MOSTLY * np.bincount(box, marks, count)))
     is_whole = is_missed & (np.bincount(box, minlength=count) > 0)
 
-    kept, whole = ~is_whole[layout.given], np.flatnonzero(is_whole)
-    pieces, filled = kept[layout.word], is_whole[box]
-    labels = np.append(0, pieces.cumsum() * pieces).astype(np.int32)[layout.labels]
-    labels[y[filled], x[filled]] = pieces.sum() + is_whole.cumsum()[box[filled]]
-    across = x if layout.detection.sideways else y
-    sums = [np.bincount(box, marks * each, count)[whole] for each in (1, across, across**2, 1, 0, 0, 0)]
     is_largest = ink == np.append(0, extents(ink.astype(int), layout.given)[1] - 1)[layout.given + 1]
-    near_stamp = layout.detection.near_stamp & ~np.append(is_whole, False)[owner]
+    kept = replace(layout, is_sure=layout.is_sure | is_largest).only(~is_whole[layout.given][layout.word])
+    whole, filled, detection = np.flatnonzero(is_whole), is_whole[box], layout.detection
+    kept.labels[y[filled], x[filled]] = len(kept.word) + is_whole.cumsum()[box[filled]]
+    across = x if detection.sideways else y
+    sums = [np.bincount(box, marks * each, count)[whole] for each in (1, across, across**2, 1, 0, 0, 0)]
     return Layout(
-        replace(layout.detection, near_stamp=near_stamp),
-        labels,
-        layout.stroke_width or layout.detection.shrink * mask_stroke_width(layout.detection.marks & (owner >= 0)),
-        np.concatenate([(kept.cumsum() - 1)[layout.word[pieces]], kept.sum() + np.arange(len(whole))]),
-        np.concatenate([layout.corners[pieces], corners[whole]]),
-        np.concatenate([layout.moments[pieces], np.stack(sums, 1)]),
-        np.zeros(kept.sum() + len(whole), int),
-        np.concatenate([(layout.is_sure | is_largest)[kept], np.ones(len(whole), bool)]),
-        np.concatenate([layout.given[kept], whole]),
+        replace(detection, near_stamp=detection.near_stamp & ~np.append(is_whole, False)[owner]),
+        kept.labels,
+        layout.stroke_width or detection.shrink * mask_stroke_width(detection.marks & (owner >= 0)),
+        np.concatenate([kept.word, len(kept.line) + np.arange(len(whole))]),
+        np.concatenate([kept.corners, corners[whole]]),
+        np.concatenate([kept.moments, np.stack(sums, 1)]),
+        np.zeros(len(kept.line) + len(whole), int),
+        np.concatenate([kept.is_sure, np.ones(len(whole), bool)]),
+        np.concatenate([kept.given, whole]),
     )

@@ -1,6 +1,6 @@
 """Where a page's handwriting is: one label map of pieces, each with its word and its line."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cv2
@@ -33,6 +33,7 @@ class Layout:
     line: np.ndarray
     is_sure: np.ndarray  # that it is handwriting
     given: np.ndarray  # which of the user's boxes holds it, or -1
+    field: np.ndarray | None = None  # with fields, which it lies in
 
     @classmethod
     def empty(cls, detection: Detection) -> "Layout":
@@ -45,12 +46,25 @@ class Layout:
         bounds = np.searchsorted(self.word, np.arange(len(self.line) + 1))
         return np.stack([bounds[:-1], bounds[1:]], 1)
 
-    def corners_of(self, spans: np.ndarray) -> np.ndarray:
-        """``[spans, 4]`` boxes with their margin, in the label map."""
+    def only(self, kept: np.ndarray) -> "Layout":
+        """Without the pieces that the mask ``kept`` leaves out, nor the words that are left with none."""
+        words, word = np.unique(self.word[kept], return_inverse=True)
+        labels = np.append(0, kept.cumsum() * kept).astype(np.int32)[self.labels]
+        by_word = {name: getattr(self, name)[words] for name in ("line", "is_sure", "given")}
+        by_word["field"] = None if self.field is None else self.field[words]
+        return replace(
+            self, labels=labels, word=word, corners=self.corners[kept], moments=self.moments[kept], **by_word
+        )
+
+    def extents_of(self, spans: np.ndarray) -> np.ndarray:
+        """``[spans, 4]`` tight boxes, in the label map."""
         steps = np.arange(np.diff(spans).max(initial=1))
         corners = self.corners[np.minimum(spans[:, :1] + steps, spans[:, 1:] - 1)]
-        low, high = corners[..., :2].min(1) - MARGIN, corners[..., 2:].max(1) + MARGIN
-        return np.hstack([low.clip(0), np.minimum(high, self.labels.shape[::-1])])
+        return np.hstack([corners[..., :2].min(1), corners[..., 2:].max(1)])
+
+    def corners_of(self, spans: np.ndarray) -> np.ndarray:
+        """The same with their margin."""
+        return (self.extents_of(spans) + MARGIN * np.array([-1, -1, 1, 1])).clip(0, 2 * self.labels.shape[::-1])
 
     def boxes_of(self, spans: np.ndarray) -> list[Box]:
         """In the page's pixels."""

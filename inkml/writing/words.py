@@ -16,7 +16,7 @@ from inkml.writing.orientation import skew_of
 from inkml.writing.pieces import cut_into_pieces
 
 # In letter heights.
-WORD_GAP, LINE_GAP, FLATTEST = 0.6, 0.12, 0.4
+WORD_GAP, LINE_GAP, FLATTEST = 0.5, 0.12, 0.4
 LONE_WIDTH, BOX_GAP = 2.0, 1.3  # with the word gap taken into account
 BESIDE, CHARACTER = 1.5, (0.6, 2.0)  # a gap; the least height and the greatest size
 POSSIBLE, ODDS_BESIDE = 0.1, 12

@@ -1,10 +1,12 @@
 """Which field of a form each word belongs to."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from inkml.records import Box, Zone
+from inkml.writing.layout import Layout
 
 LEAST_INSIDE = 0.3  # of a word's box
 
@@ -24,3 +26,11 @@ def field_of(words: Sequence[Box] | np.ndarray, zones: Sequence[Zone], shape: tu
     is_part = np.equal.outer([zone.name for zone in zones], field_names(zones))
     inside = sides.clip(0).prod(-1) @ is_part / (boxes[..., 2:] - boxes[..., :2]).prod(-1)
     return np.where(inside.max(1) >= LEAST_INSIDE, inside.argmax(1), -1)
+
+
+def within_fields(layout: Layout, zones: Sequence[Zone]) -> Layout:
+    """Only the words that lie in a field, each with its field."""
+    if not len(layout.line):
+        return layout
+    field = field_of(layout.detection.shrink * layout.extents_of(layout.words), zones, layout.detection.rgb.shape)
+    return replace(layout, field=field).only(field[layout.word] >= 0)

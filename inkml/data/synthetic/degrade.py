@@ -60,17 +60,48 @@ def patterned(rgb: np.ndarray, tint: np.ndarray, rng: np.random.Generator) -> np
     return as_bytes(rgb * (1 - tint * (1 - 0.6 * pale[..., None])))
 
 
+def fringed(rgb: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Red and blue out of register by ``shift`` pixels in opposite ways, as from a lens or a scanner's three rows."""
+    red, green, blue = cv2.split(rgb)
+    red, blue = (
+        cv2.warpAffine(
+            plane, np.column_stack([np.eye(2), sign * shift]), rgb.shape[1::-1], borderMode=cv2.BORDER_REPLICATE
+        )
+        for plane, sign in ((red, 1), (blue, -1))
+    )
+    return cv2.merge([red, green, blue])
+
+
+def pressed(rgb: np.ndarray, factor: float) -> np.ndarray:
+    """A word's crop with ``factor`` times as much ink."""
+    paper = np.percentile(rgb[::3, ::3], 75, (0, 1)).astype(np.float32).clip(1)
+    return np.minimum(rgb, paper) * (np.minimum(rgb, paper) / paper).clip(0.02) ** np.float32(factor - 1) + (
+        rgb - paper
+    ).clip(0)
+
+
 def random_capture(rng: np.random.Generator) -> Change:
-    """Another scanner: its own resolution, exposure and compression, and now and then other ink or paper."""
+    """Another scanner or camera, and now and then other ink or paper. It is called once for each word of a page,
+    and pressure, focus and light vary a little from call to call.
+    """
     factor = 1.0 if rng.random() < 0.3 else float(np.exp(rng.uniform(-0.45, 0.35)))
-    factors = (np.exp(rng.normal(0, 0.03, 3)) * rng.uniform(0.88, 1.04)).tolist()
+    factors = np.exp(rng.normal(0, 0.03, 3)) * rng.uniform(0.88, 1.04 if rng.random() < 0.75 else 1.25)
     quality = int(rng.integers(75, 98)) if rng.random() < 0.5 else None
     channels = rng.permutation(3) if rng.random() < 0.15 else np.arange(3)
-    tint = rng.dirichlet((1.5, 1, 1)) * rng.uniform(0.2, 0.6) if rng.random() < 0.25 else None
+    tint = rng.dirichlet((1.5, 1, 1)) * rng.uniform(0.2, 0.6) if rng.random() < 0.2 else None
+    shift, density = rng.normal(0, 0.2, 2) * (rng.random() < 0.5), np.exp(rng.normal(-0.08, 0.22))
+    saturation, drift = np.exp(rng.normal(0, 0.2)), rng.random() < 0.35
 
     def capture(rgb: np.ndarray) -> np.ndarray:
+        rgb = pressed(rgb.astype(np.float32), density * np.exp(rng.normal(0, 0.04)))
+        grey_level = rgb.mean(2, keepdims=True)
+        rgb = fringed(grey_level + np.float32(saturation) * (rgb - grey_level), shift)
+        if drift:
+            rgb = cv2.GaussianBlur(rgb, (5, 5), rng.uniform(0.3, 0.7)) * np.float32(rng.uniform(0.8, 1)) + rng.uniform(
+                0, 6
+            )
         rgb = rgb if tint is None else patterned(rgb, tint, rng)
-        rgb = gain(rescale(rgb[..., channels], factor), factors)
+        rgb = gain(rescale(rgb[..., channels], factor), factors.tolist())
         return jpeg(rgb, quality) if quality else rgb
 
     return capture

@@ -1,0 +1,67 @@
+"""How much one ink varies on a page, measured by the page itself."""
+
+import numpy as np
+
+from inkml.features.ink_profile import HUE, PROFILE, ink_profile
+
+FEW_PIXELS = 600  # of ink, at which sampling doubles a word's variance
+PRIOR_STEPS = 12.0  # the weight of other pages' spread
+LONGEST_STEP = 4.0 * PROFILE  # as a Mahalanobis square; past it a step is taken for a change of ink
+# The step in each hue between two ordinary pens of one colour: the median over the cheques' pens.
+ORDINARY_STEP = np.array([0.011, 0.035, 0.02, 0.03])
+
+
+def variance_factor(ink: np.ndarray) -> np.ndarray:
+    return 1 + FEW_PIXELS / ink.clip(1)
+
+
+def steps_between(colour: np.ndarray, ink: np.ndarray) -> np.ndarray:
+    """Differences in profile, scaled to one word's spread, from ``[pairs, 2, K]`` sums and ``[pairs, 2]`` pixels."""
+    return np.diff(ink_profile(colour), axis=1)[:, 0] / np.sqrt(variance_factor(ink).sum(1, keepdims=True))
+
+
+def page_spread(within_words: np.ndarray, between_words: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """The covariance of one ink's profile, from steps between the halves of words and between neighbours.
+
+    Steps leave out the slow drift of light and focus. Halves come first, since they show the noise even where
+    every other word is in another ink; they then say which neighbours can be in one ink.
+    """
+    scale = np.median(np.append(squared_lengths(within_words, prior) / PROFILE, [1.0] * 2))
+    spread = _updated(prior, within_words, max(1.0, scale) * prior)
+    return _updated(spread, between_words, spread)
+
+
+def _updated(prior: np.ndarray, steps: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    weights = chance_of_one_ink(squared_lengths(steps, expected))
+    return ((steps.T * weights) @ steps + PRIOR_STEPS * prior) / (weights.sum() + PRIOR_STEPS)
+
+
+def chance_of_one_ink(squares: np.ndarray) -> np.ndarray:
+    return np.exp(-np.square(squares / LONGEST_STEP))
+
+
+def with_noise(spread: np.ndarray, noise: float) -> np.ndarray:
+    """With what `check_capture` found. A hue is a difference of channels, so it has about twice a channel's noise."""
+    return spread + np.diag((2 * noise) ** 2 * (np.arange(PROFILE) < HUE.stop))
+
+
+def usual_spread(steps: np.ndarray) -> np.ndarray:
+    """The covariance of many pages' steps, less those that are changes of ink."""
+    spread = np.cov(steps.T) + 1e-8 * np.eye(PROFILE)
+    for _ in range(8):
+        spread = _updated(spread, steps, spread)
+    return spread
+
+
+def visibility(spread: np.ndarray) -> float:
+    """The Mahalanobis square between two words in ordinary pens of one colour, were they on this page."""
+    return float(np.diag(np.linalg.inv(spread[HUE, HUE])) @ ORDINARY_STEP**2 / (2 * variance_factor(np.array(1500))))
+
+
+def whitening_of(spread: np.ndarray) -> np.ndarray:
+    """Triangular, so that the first whitened numbers depend on the hue alone."""
+    return np.linalg.inv(np.linalg.cholesky(spread)).T
+
+
+def squared_lengths(steps: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return np.square(steps @ whitening_of(spread)).sum(-1)
