@@ -96,6 +96,15 @@ def test_the_path_for_gpus_gives_the_same_scores_and_waits_only_for_clusters(sta
     assert all_of_them.operations <= few.operations + 5 < 500
 
 
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_stages_change_no_score(backend, monkeypatch):
+    points, starts = torch.from_numpy(np.random.default_rng(0).normal(size=(900, 3))), np.r_[0:300:7, 700:820:5]
+    monkeypatch.setattr("inkml.ops.windows.BAND_POINTS", 250)
+    monkeypatch.setattr("inkml.ops.windows.STAGE_ELEMENTS", 0)
+    monkeypatch.setattr("inkml.ops.pointsets.CPU_BLOCK", 5000)
+    assert_same(points, starts, starts + 60, k=3, backends=[backend])
+
+
 def test_clusters_that_lie_over_a_thousand_ranks_apart():
     points = torch.from_numpy(
         np.random.default_rng(0).normal(size=(1200, 2)) + 50.0 * (np.arange(1200) > 1100)[:, None]

@@ -28,6 +28,7 @@ from inkml.ops.outliers import Graph, chaining_in_table
 from inkml.ops.window_runs import Run
 
 TILE, TILES_TOGETHER = 64, 8  # points whose distances stay in cache; tiles that share an origin
+CANDIDATES = 7  # for each neighbour: a window holds about half of a band, and not evenly
 NO_KEY = np.iinfo(np.int64).max
 
 
@@ -61,7 +62,7 @@ class Band:
 
     def measure(self, with_neighbours: bool, labels: Tensor | None, origins: np.ndarray) -> Tensor | None:
         """List each point's candidates, and give the P2P distances for ``[W, U]`` labels that start at ``origins``."""
-        width = 16 * round((3 * self.k + 24) / 16)
+        width = min(CANDIDATES * self.k + 20, 2 * int((self.stops - self.starts).max()))
         self.candidates = np.full((len(self.points) * with_neighbours, width), NO_KEY)
         # A float's bits sort as it does, and integer minima compile to vector code.
         bits = torch.int64 if self.dtype == torch.float64 else torch.int32

@@ -23,6 +23,7 @@ Score = Literal["p2p", "schwarz", "lof", "cof", "inflo"]
 CLUSTERED_RUNS, RANKED_RUNS, LISTED_RUNS = (2.0, 256), (1.5, 64), (1.25, 24)
 MIN_COVER = 2  # on a CPU, sharing pays once a point lies in this many windows of a run
 STAGE_ELEMENTS = 1 << 21  # windows times their runs' points, whose labels are held together
+BAND_POINTS = 1 << 14  # whose candidates are held together
 
 
 def window_scores(
@@ -132,8 +133,11 @@ class _Scorer:
             shared = shared[np.repeat(np.array(pays, bool), [run.windows for run in runs])] if runs else shared
         yield self._score_alone, np.setdiff1d(np.flatnonzero(sizes), shared, assume_unique=True)
         stage = max(STAGE_ELEMENTS, block_elements(self.points.device)) // (2 * sizes[shared].max(initial=1))
-        for first in range(0, len(shared), stage):
-            yield self._score_ranked if backend == "torch" else self._score_in_band, shared[first : first + stage]
+        cuts = np.diff(np.arange(len(shared)) // stage)
+        if backend != "torch":
+            cuts |= np.diff(starts[shared] // BAND_POINTS)
+        for windows in np.split(shared, np.flatnonzero(cuts) + 1):
+            yield self._score_ranked if backend == "torch" else self._score_in_band, windows
 
     def _cluster(self, points: Tensor, subsets: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """2-means labels, one row a window, and Schwarz's weight if it is wanted."""

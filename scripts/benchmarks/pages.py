@@ -28,7 +28,6 @@ JUDGED = ("mixed_line", "multiple_inks", "not_differentiated", "differentiated")
 CHEQUE_TARGET, PAGE_TARGET = 1 / 5, 1 / 10  # of the speed of decoding alone
 REAL_PAGES = {
     "phone photo, dense": "notes/phone-dense.jpg",
-    "phone photo, a page": "notes/phone-page.jpg",
     "full page, flat-bed JPEG": "notes/notesB1.jpg",
     "full page, flat-bed PNG": "collections/cvl/0002-1.png",
 }
