@@ -374,9 +374,18 @@ def test_the_best_band_is_where_the_inks_differ_in_the_file():
 def test_every_differing_region_has_a_closeup_beside_another_ink(samples):
     result = inkml.scan(samples / ALTERED)
     found = closeups.differing(result)
-    assert sorted(each.region for each in found) == [at for at, region in enumerate(result.regions) if region.ink]
+    others = {at for at, region in enumerate(result.regions) if region.ink}
+    assert others and others <= {each.region for each in found}
     for each in found:
         assert {result.regions[crop.region].ink for crop in each.crops} == {0, 1}
+
+
+def test_only_regions_with_a_positive_score_are_said_to_differ():
+    regions = [Region(Box(10 * n, 0, 10 * n + 9, 9), 0, *each) for n, each in enumerate([(0, -1), (1, -0.2), (1, 0.5)])]
+    result = made_up("a.png", 0.5, regions=regions, picture=np.zeros((9, 30, 3), np.uint8))
+    assert closeups.in_words(result, closeups.differing(result)).startswith(
+        "Region 3 differs from writing on the same line. Region 2 looks unlike the main ink too, but"
+    )
 
 
 def test_one_given_box_with_two_inks_is_shown_as_differing(tmp_path):

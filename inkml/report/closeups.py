@@ -39,28 +39,40 @@ def inks_in(result: PageResult, region: int) -> list[int]:
 
 
 def differing(result: PageResult) -> list[Closeup]:
-    """Each region that holds another ink than the page's main one, the strongest evidence first."""
-    found = [at for at in range(len(result.regions)) if any(inks_in(result, at))]
+    """Each region that scores above 0 or holds another ink than the page's main one, the strongest evidence first."""
+    found = [
+        _closeup(result, at)
+        for at in range(len(result.regions))
+        if _is_positive(result, at) or any(inks_in(result, at))
+    ]
     return sorted(
-        (_closeup(result, at) for at in found), key=lambda each: (not each.on_its_line, -_strength(result, each.region))
+        found,
+        key=lambda each: (not _is_positive(result, each.region), not each.on_its_line, -_strength(result, each.region)),
     )
 
 
+def _is_positive(result: PageResult, region: int) -> bool:
+    return result.regions[region].ink is not None and (result.regions[region].score or 0) > 0
+
+
 def in_words(result: PageResult, closeups: list[Closeup]) -> str:
-    """Names the regions that share a line with another ink, or else all that differ."""
-    on_a_line = [each.region for each in closeups if each.on_its_line]
-    named = sorted(on_a_line or (each.region for each in closeups))
-    split = [at for at in named if len(inks_in(result, at)) > 1]
-    others = "writing on the same line" if on_a_line else "the page's main ink"
+    """Names the regions that carry the finding, apart from those that were only given the same inks."""
+    scoring = [each for each in closeups if _is_positive(result, each.region)]
+    named = scoring or [each for each in closeups if each.on_its_line] or closeups
+    others = "writing on the same line" if all(each.on_its_line for each in named) else "the page's other writing"
+    split = {each.region for each in named if len(inks_in(result, each.region)) > 1}
+    whole = {each.region for each in named} - split
 
-    def sentence(regions: list[int], verb: str, rest: str) -> str:
-        numbers = listed(at + 1 for at in regions)
-        return (
-            f"Regions {numbers} {verb} {rest}. " if regions[1:] else f"Region {numbers} {verb}s {rest}. " * len(regions)
-        )
+    def sentence(regions: set[int], verb: str, rest: str) -> str:
+        subject = f"Region{'s' * (len(regions) > 1)} {listed(at + 1 for at in sorted(regions))}"
+        return f"{subject} {verb}{'s' * (len(regions) == 1)} {rest}. " if regions else ""
 
-    whole = [at for at in named if at not in split]
-    return sentence(split, "hold", "more than one ink") + sentence(whole, "differ", f"from {others}")
+    weaker = {each.region for each in closeups} - split - whole
+    return (
+        sentence(split, "hold", "more than one ink")
+        + sentence(whole, "differ", f"from {others}")
+        + sentence(weaker, "look", "unlike the main ink too, but that adds nothing to the score")
+    )
 
 
 def closest_call(result: PageResult) -> Closeup | None:

@@ -36,8 +36,7 @@ class Row(NamedTuple):
     def of(cls, record: Record, document: str, threshold: float) -> "Row":
         score, fields, examined = record["score"], record.get("fields"), record.get("examined")
         remarks = [wording.without_options(record.get("reason"))]
-        if record.get("caution"):
-            remarks.append(f"Caution: {record['caution']}.")
+        remarks.append(wording.without_options(record.get("caution"), "Caution: "))
         if score is not None and examined is not None and examined < 1:
             remarks.append(f"{wording.share_text(examined)} of the handwriting was examined.")
         return cls(
@@ -69,7 +68,7 @@ def queue_html(rows: Sequence[Row], budget: Budget, passed_over: Mapping[str, in
     judged = [row for row in rows if row.score is not None]
     return render(
         "index.html",
-        data={"columns": Row._fields, "rows": rows, "field_findings": wording.FIELD_FINDINGS},
+        data={"columns": Row._fields, "rows": rows, "field_findings": wording.FIELDS_IN_BRIEF},
         total=len(rows),
         flagged=sum(bool(row.flagged) for row in judged),
         unflagged_differences=sum(row.ink == "mixed_line" and not row.flagged for row in judged),

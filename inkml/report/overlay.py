@@ -45,7 +45,7 @@ def thumbnail(result: PageResult) -> np.ndarray:
     part = writing_box(result) or Box(0, 0, shape[1], shape[0])
     canvas = _Canvas(result.picture[part.slices], THUMBNAIL_SIDE)
     for region in result.regions:
-        if region.ink:
+        if region.ink or (region.score or 0) > 0:
             box = Box(*np.subtract(region.box, part[:2] * 2))
             canvas.outline(box, "", ink_colour(region.ink), tint=45)
     return np.asarray(canvas.image)

@@ -23,6 +23,11 @@ MEANINGS = {
 }
 BETWEEN_FIELDS = "A field that was filled in later leaves this pattern. So do two people filling in one form."
 
+FIELDS_IN_BRIEF = {
+    "mixed_line": "different inks",
+    "multiple_inks": "unlike another field",
+    "not_differentiated": "no difference found",
+}
 FIELD_FINDINGS = {
     "mixed_line": "Different inks within the field",
     "multiple_inks": "Its ink differs from another field's",
@@ -98,12 +103,13 @@ def share_text(share: float) -> str:
     return f"{int(100 * share + 1e-9)}%"
 
 
-def without_options(reason: str | None) -> str:
-    """A record's reason may end in advice for the command line, which a reader of a report cannot follow.
+def without_options(reason: str | None, opening: str = "") -> str:
+    """A record's reason or caution may hold advice for the command line, which a reader of a report cannot follow.
 
     >>> without_options("no handwriting was found; if there is some, mark it with --regions")
     'No handwriting was found.'
     """
     first, *rest = re.split("(?=; |, or, )", reason or "")
     text = "".join([first, *(part for part in rest if " --" not in part and "=" not in part)]).rstrip(".")
-    return text and f"{text if ': ' in first else text[0].upper() + text[1:]}."
+    keeps_its_case = opening or ": " in first  # then it starts with a file's name
+    return text and f"{opening}{text if keeps_its_case else text[0].upper() + text[1:]}."

@@ -64,7 +64,7 @@ function addFlag(parent, row) {
 function addFinding(parent, row) {
   add(parent, "div", {className: "finding", textContent: row.headline});
   for (const [verdict, name, score] of row.fields ? row.fields.split("\n").map((line) => line.split("\t")) : []) {
-    const finding = data.field_findings[verdict];
+    const finding = data.field_findings[verdict] ?? "not judged";
     add(parent, "span", {className: `field ${verdict}`, textContent: `${name}: ${finding}${score && ` (${score})`}`});
   }
   if (row.remarks) add(parent, "div", {className: "soft", textContent: row.remarks});
