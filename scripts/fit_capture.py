@@ -28,7 +28,7 @@ from inkml.scans.artefacts import MOST_TILES, TO_YCBCR, sample_tiles, signs_of_l
 from inkml.scans.capture import FAULTS, FORMAT
 
 CELL = 96
-CAPTURES, SAVES = 2500, 6
+CAPTURES, SAVES = 2200, 6
 HIDDEN, STEPS = 96, 6000
 Rng = np.random.Generator
 
@@ -56,22 +56,30 @@ def captured(cells: np.ndarray, rng: Rng) -> np.ndarray:
     sheet = sheet.swapaxes(1, 2).reshape(4 * CELL, 4 * CELL, 3)
     if rng.random() < 0.15:
         return sheet
+    if rng.random() < 0.2:  # a broader pen, on all the sheet or on part of it
+        rows, side = CELL * rng.integers(1, 5), rng.choice([2, 3, 5, 9])
+        sheet[:rows] = cv2.erode(sheet[:rows], cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)))
     sheet = sheet.astype(np.float32)
-    if rng.random() < 0.6:
+    if rng.random() < 0.65:
         light = (sheet / np.quantile(sheet[::5, ::5], rng.uniform(0.2, 0.5), (0, 1)).astype(np.float32)).clip(0, 1)
         light = light[..., rng.permutation(3)] if rng.random() < 0.3 else light
         grey = light @ TO_YCBCR[0][:, None]
         light = (grey + (light - grey) * rng.uniform(0.2, 1.3)).clip(0, 1) ** rng.uniform(0.35, 1.4)
-        paper = rng.choice([rng.uniform(110, 250), rng.uniform(220, 290)]) * np.exp(rng.normal(0, 0.04, 3))
+        if rng.random() < 0.35:  # a bright ink, or several
+            absorbed = rng.uniform(0, 1, (*rng.choice([1, 2, 4], 2), 3)).astype(np.float32)
+            absorbed = cv2.resize(absorbed / absorbed.max(2, keepdims=True), light.shape[:2], interpolation=0)
+            light = 1 - (1 - grey) * absorbed * rng.uniform(0.6, 1)
+        paper = rng.choice([rng.uniform(110, 250), rng.uniform(220, 290)])
+        paper = paper * np.exp(rng.normal(0, rng.choice([0.02, 0.05, 0.12]), 3))
         sheet = light * paper.astype(np.float32)
     factor = np.exp(rng.uniform(-0.45, 0.8 if rng.random() < 0.4 else 0)) if rng.random() < 0.5 else 1
     sheet = rescale(sheet, factor)
     softer = rng.random() < 0.4
-    sheet = blurred(sheet, rng.uniform(0.4, 1.1) * max(factor, 0.8)) if softer else sheet
+    sheet = blurred(sheet, rng.uniform(0.4, 1.25) * max(factor, 0.8)) if softer else sheet
     if softer or factor > 1 or rng.random() < 0.4:
         noise = rng.standard_normal(sheet.shape, np.float32) * rng.uniform(0.2, 1)
         noise += rng.standard_normal((*sheet.shape[:2], 1), np.float32)
-        sheet = sheet + blurred(noise, rng.uniform(0.3, 0.9)) * math.exp(rng.uniform(0, 1.8))
+        sheet = sheet + blurred(noise, rng.uniform(0.3, 1.2)) * math.exp(rng.uniform(0, 1.8))
     if rng.random() < 0.3:  # a phone smooths the paper and the colour, and sharpens the rest
         ycc = cv2.bilateralFilter(sheet, 5, rng.uniform(2, 25), 2) @ TO_YCBCR.T
         ycc[..., 1:] = blurred(ycc[..., 1:], rng.uniform(0.7, 3.5))

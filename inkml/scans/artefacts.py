@@ -21,6 +21,9 @@ _FREQUENCY = np.hypot(fft.fftfreq(TILE)[:, None], fft.rfftfreq(TILE)).ravel()  #
 _EDGES = np.array([0.02, 0.05, 0.09, 0.13, 0.17, 0.21, 0.26, 0.32, 0.4, 0.5, 0.75])
 _RINGS = ((_EDGES[:-1] <= _FREQUENCY[:, None]) & (_EDGES[1:] > _FREQUENCY[:, None])).astype(np.float32)
 _RINGS /= _RINGS.sum(0) * TILE**2
+_COSINES = fft.dct(np.eye(8, dtype=np.float32), norm="ortho")[:, :2]
+_WAVES = np.kron(_COSINES, _COSINES)[:, 1:]
+_STEPS = (1.5, 4.5, 7.5, 11.5, 16, 24, 40)
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,7 @@ def signs_of_loss(tiles: Tiles) -> np.ndarray:
     """The logarithms of sharpness, grain and blocking, in luma and in chroma."""
     general = [len(tiles.luma), tiles.factor, tiles.width, tiles.contrast.mean(), 256 - np.median(tiles.paper)]
     periods = [*_periods(tiles.luma), *_periods(tiles.chroma)]
-    signs = np.array([*general, _relief(tiles), *_spectra(tiles), *_grain(tiles), *periods])
+    signs = np.array([*general, _relief(tiles), *_spectra(tiles), *_grain(tiles), *periods, *_steps(tiles)])
     return np.log(signs + 0.01, dtype=np.float32)
 
 
@@ -149,6 +152,15 @@ def _grain(tiles: Tiles) -> list[float]:
         found += [*np.exp(np.log(detail + 0.1) @ zones).ravel(), *(detail @ zones).ravel()]
         planes, depth = _pooled(planes, 2), _pooled(depth, 2)
     return found
+
+
+def _steps(tiles: Tiles) -> np.ndarray:
+    """The sizes of JPEG's coarsest waves, as a histogram. Quantising leaves none between zero and its step."""
+    found = []
+    for planes in (tiles.luma, _pooled(tiles.chroma, 2)):
+        blocks = planes.reshape(-1, 8, planes.shape[-1] // 8, 8).swapaxes(1, 2).reshape(-1, 64)
+        found.append(np.bincount(np.searchsorted(_STEPS, np.abs(blocks @ _WAVES).ravel()), minlength=len(_STEPS) + 1))
+    return np.concatenate([counts / counts.sum() for counts in found])
 
 
 def _periods(planes: np.ndarray) -> np.ndarray:

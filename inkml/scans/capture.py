@@ -17,8 +17,9 @@ from inkml.scans.artefacts import Tiles, colour_variety, own_colour, sample_tile
 MIN_STROKE_WIDTH = 1.75
 MIN_INK_PIXELS = 60
 FORMAT = "1"  # of the weights, which scripts/fit_capture.py makes
-SURE = 0.85  # that a capture is spoilt
+SURE = 0.7  # that a capture is spoilt
 FAINT_NOISE = 4e-4  # as from JPEG quality 95
+MOST_NOISE = 5e-3  # the estimate runs away for bright inks, whose differences are large anyway
 GREY = (
     "the handwriting is grey, tinted grey or bitonal; scan the original in 24-bit colour, "
     "or, if it is a band of a cube, give its file or folder with kind=cube"
@@ -51,7 +52,7 @@ def check_capture(rgb: np.ndarray, boxes: Sequence[Box] | None = None) -> float:
     chances, noise = assess(signs_of_loss(tiles))
     if chances.sum() > SURE:
         raise CannotJudge("unsuitable_image", FAULTS[chances.argmax()])
-    return float(np.sqrt(max(noise**2 - FAINT_NOISE**2, 0)))
+    return float(np.sqrt(max(min(noise, MOST_NOISE) ** 2 - FAINT_NOISE**2, 0)))
 
 
 def check_resolution(stroke_width: float) -> None:
