@@ -48,6 +48,7 @@ class Check:
 
     def step(self, title: str, *arguments: object, until: float = TOTAL_SECONDS, fence: str = "```") -> bool:
         self.write(f"\n# {title}\n\n{fence}")
+        shown = self.results.stat().st_size
         with self.results.open("a") as stream:
             command, output = [sys.executable, *map(str, arguments)], {"stdout": stream, "stderr": stream}
             process = subprocess.Popen(
@@ -60,6 +61,7 @@ class Check:
             finally:
                 if process.poll() is None:
                     os.killpg(process.pid, signal.SIGKILL)  # with its workers
+        print(self.results.read_bytes()[shown:].decode(errors="replace"), end="")
         self.write(f"{fence}\n{title}: {outcome}, {time.monotonic() - self.began:.0f} s from the start")
         return outcome == "passed"
 

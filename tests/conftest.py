@@ -54,6 +54,8 @@ def device(request):
 @pytest.fixture
 def standin():
     """The stand-in for a GPU (standin.py), for this test alone. For Lightning, import that at the top of the file."""
+    if torch.cuda.is_available() or torch.backends.mps.is_available():
+        pytest.skip("torch allows one accelerator in a process, and this machine has a real one: use --device")
     with _plugged_in():
         yield torch.device("standin")
 
