@@ -134,7 +134,7 @@ def test_a_doubtful_mark_gains_only_on_a_page_of_mostly_handwriting(written, is_
     probability = np.where(np.arange(1000) < 1000 * written, 255, 0).astype(np.uint8)[None]
     probability[0, -2] = 128
     raised = _with_page_prior(probability, np.ones((1, 1000), bool), np.full((1, 1000), 200, np.uint8))[0]
-    assert raised[-2] == (round(255 * 6 * 128 / (6 * 128 + 127)) if is_raised else 128)
+    assert raised[-2] == (round(255 * 10 * 128 / (10 * 128 + 127)) if is_raised else 128)
     assert (raised[0], raised[-1]) == (255, 0)
 
 

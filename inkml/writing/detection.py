@@ -18,7 +18,7 @@ CERTAIN = 255  # a probability or a darkness of 1, as a byte
 SURE = 0.86
 STAMP_POSSIBLE, STAMP_LIKELY = 0.1, 0.5
 SMALLEST_STAMP, STAMP_MARGIN, STAMP_REACH = 120, 2, 48  # pixels
-TRAINED_SHARE, MOST_ODDS = 0.4, 6  # of handwriting among marks; the factor that a page can add to it
+TRAINED_SHARE, MOST_ODDS = 0.3, 10  # of handwriting among marks, as the loss weighs them; the most that a page adds
 
 
 @dataclass(frozen=True)
