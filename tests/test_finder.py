@@ -188,7 +188,7 @@ def test_real_pages_that_it_never_trained_on_are_examined(real_data, name):
 def test_a_mirror_or_a_half_turn_hardly_changes_what_is_found(real_data):
     page = np.asarray(Image.open(real_data / "collections/cvl/0001-1.png").convert("RGB"))[:600, 600:1800]
     found, marks = found_on(page)
-    assert found.sum() > 0.97 * marks.sum()
+    assert found.sum() > 0.95 * marks.sum()
     for axes in (1, (0, 1)):
         assert (np.flip(found_on(np.flip(page, axes))[0], axes) != found).sum() < 0.02 * marks.sum()
 

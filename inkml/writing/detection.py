@@ -18,6 +18,8 @@ CERTAIN = 255  # a probability or a darkness of 1, as a byte
 SURE = 0.86
 STAMP_POSSIBLE, STAMP_LIKELY = 0.1, 0.5
 SMALLEST_STAMP, STAMP_MARGIN, STAMP_REACH = 120, 2, 48  # pixels
+SOLID, SOLID_DARKNESS = 10, 0.15  # a mark this many pixels thick is no stroke
+DOUBTFUL = 0.76  # what the finder took for print may be examined, but is never sure enough to be an ink of its own
 TRAINED_SHARE, MOST_ODDS = 0.3, 10  # of handwriting among marks, as the loss weighs them; the most that a page adds
 
 
@@ -77,7 +79,13 @@ def _with_page_prior(probability: np.ndarray, marks: np.ndarray, darkness: np.nd
     for _ in range(5):
         odds = float(np.clip(counts @ raised / (counts @ (1 - raised) + 1) * (1 / TRAINED_SHARE - 1), 1, MOST_ODDS))
         raised = odds * levels / (odds * levels + 1 - levels)
-    return probability if odds == 1 else cv2.LUT(probability, np.rint(CERTAIN * raised).astype(np.uint8))
+    if odds == 1:
+        return probability
+    # Only strokes gain: a punched hole or a blot is no likelier to be a word for the words around it.
+    cores = cv2.erode(darkness, np.ones((SOLID, SOLID)), borderValue=0) > round(SOLID_DARKNESS * CERTAIN)
+    solid = smeared(cores, 3 * SOLID, 3 * SOLID)
+    raised = np.where(levels < 0.5, raised.clip(max=DOUBTFUL), raised)
+    return cv2.copyTo(probability, solid, cv2.LUT(probability, np.rint(CERTAIN * raised).astype(np.uint8)))
 
 
 def _near_stamps(marks: np.ndarray, probability: np.ndarray) -> np.ndarray:
