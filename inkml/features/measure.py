@@ -26,7 +26,7 @@ class Measurements:
     pixels: Tensor  # [pieces]: those on and beside the strokes, for which the samples stand
     ink: Tensor  # [pieces]: those on the strokes
     width: Tensor  # [words]
-    paper: Tensor  # [words, 3]
+    paper: Tensor  # [words, 4]: its colour and its roughness
     _masks: Sequence[tuple[Tensor, Sequence[tuple[slice, slice]]]] = ()
 
     def masks(self) -> list[np.ndarray]:
@@ -80,4 +80,4 @@ def _measure(words: Sequence[Word], pieces: np.ndarray, blocks: np.ndarray) -> t
     else:
         features = paper.new_zeros(0, BLOCK, FEATURES).half()
     masks = strokes.mask, [box.slices for box in tiles.boxes]
-    return features, pixels, ink, stroke_widths(strokes, tiles), paper[:, :3], masks
+    return features, pixels, ink, stroke_widths(strokes, tiles), paper, masks

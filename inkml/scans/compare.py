@@ -22,6 +22,7 @@ SOFTNESS = 0.3  # of a witness's choice of side, as a distance
 USUAL_LEVEL, USUAL_DEVIATION = -1.2, 0.8
 USUAL_PAIRS = 4  # the weight of those two
 MOST_DEVIATIONS = 10
+SMOOTH_PAPER = 0.015  # a roughness that does not matter
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,11 @@ def _context_inputs(
 ) -> dict[str, np.ndarray]:
     """What else makes one ink look like two."""
     layout, spans, pairs = page.layout, boundaries.spans, sides.pairs
-    moments, paper = span_sums(layout.moments, spans), np.log(page.paper[layout.word[spans[:, 0]]])
+    moments, paper = (
+        span_sums(layout.moments, spans),
+        np.log(page.paper[layout.word[spans[:, 0]]] + (0, 0, 0, SMOOTH_PAPER)),
+    )
+    around = paper[pairs] - np.median(paper[sides.members[:, 0]], 1, keepdims=True)
     size, more = moments[:, SIZE].clip(1), profile[pairs[:, 0]] - sides.mean(profile)[:, 1]
     doubt = np.log10(1.02 - moments[:, PROBABILITY] / size)
     support = np.log10(sides.support * factor[pairs])
@@ -158,6 +163,8 @@ def _context_inputs(
         "height": np.log10(relative_heights(page, spans)[pairs].min(1).clip(0.3, 1)),
         "finder_doubt": (doubt[pairs].max(1) - np.median(doubt[boundaries.is_reliable])).clip(0),
         "clutter": np.sqrt((moments[:, CLUTTER] / size)[pairs].max(1).clip(max=1)),
-        "paper_step": np.abs(paper[pairs[:, 0]] - paper[pairs[:, 1]]).max(1).clip(max=0.5),
+        "paper_step": np.abs(paper[pairs[:, 0], :3] - paper[pairs[:, 1], :3]).max(1).clip(max=0.5),
+        "paper_tint": np.sqrt((np.ptp(around[..., :3], axis=-1).max(1) - 0.02).clip(0, 0.25)),
+        "paper_roughness": (around[..., 3].max(1) - 0.15).clip(0, 1),
         "retraced": np.minimum(more[:, DENSITY], 2 * more[:, WIDTH]).clip(0, 0.5),
     }

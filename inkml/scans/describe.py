@@ -33,7 +33,7 @@ class Description:
     sums: Tensor | None  # [pieces, members, K], for the ink encoder
     # For each word:
     width: np.ndarray  # of the strokes
-    paper: np.ndarray  # [words, 3]
+    paper: np.ndarray  # [words, 4]: its colour and its roughness
     masks: Sequence[np.ndarray]  # the strokes, within its box
 
 

@@ -30,13 +30,8 @@ CLEAN_WEIGHT = 3.0
 MISLABELLED = (0.005, 0.1)  # of clean pages; and of additions, whose donor may be the same kind of pen
 SHARPNESS = 2.0  # of the soft maximum over a page's boundaries
 FREE = ("is_cut", "is_link", "minor_support")
-AGAINST = (
-    "boundaries",
-    "finder_doubt",
-    "clutter",
-    "paper_step",
-    "retraced",
-)  # every other input can only raise a score
+# These can only lower a score, and the rest can only raise it.
+AGAINST = ("boundaries", "finder_doubt", "clutter", "paper_step", "paper_tint", "paper_roughness", "retraced")
 
 log = logging.getLogger("inkml")
 

@@ -14,8 +14,8 @@ from inkml.writing.detection import Detection
 MARGIN = 3  # of paper around a word, in the label map's pixels
 RIM = np.ones((3, 3), np.uint8)
 # Columns of `Layout.moments`: a piece's pixels; the sums over them of the place across the line, its square and the
-# probability of handwriting; those near a stamp; the print around it; and 1 if a stroke ties it to an earlier piece.
-SIZE, ACROSS, ACROSS_SQUARED, PROBABILITY, STAMPED, CLUTTER, JOINED = MOMENTS = range(7)
+# probability of handwriting; those near a stamp; and the print around it.
+SIZE, ACROSS, ACROSS_SQUARED, PROBABILITY, STAMPED, CLUTTER = MOMENTS = range(6)
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,23 @@
 """Words to the letter-sized pieces between which their ink may change."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from inkml.writing.blobs import FEWEST_PIXELS, dense, extents
 
 PIECE_WIDTH = 0.9  # letter heights
 MOST_PIECES = 10
+LONGEST_WORD, NARROWEST_GAP = 6.0, 0.15  # letter heights
 
 
-def cut_into_pieces(x: np.ndarray, stroke: np.ndarray, word: np.ndarray, letter: float) -> np.ndarray:
-    """Each pixel's piece, from its column, its connected stroke and its word. Pieces count up word by word."""
+def cut_into_pieces(
+    x: np.ndarray, stroke: np.ndarray, word: np.ndarray, letter: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's piece and word, from its column, its connected stroke and its run of close-set writing.
+
+    Pieces count up word by word.
+    """
     stroke = dense(stroke * (word.max() + 1) + word)
     left, right = extents(x, stroke)
     slices = np.maximum(1, (right - left) // (PIECE_WIDTH * letter)).astype(int)
@@ -23,7 +31,23 @@ def cut_into_pieces(x: np.ndarray, stroke: np.ndarray, word: np.ndarray, letter:
         numbers.append(number)
         held, remaining[own] = held + size, remaining[own] - size
     piece = np.array(numbers)[order.argsort()][atom]
-    return _coarser(*extents(x, piece), extents(word, piece)[0])[piece]
+    starts, ends = extents(x, piece)
+    words = _parted_at_gaps(starts, ends, extents(word, piece)[0], letter)
+    return _coarser(starts, ends, words)[piece], words[piece]
+
+
+def _parted_at_gaps(starts: np.ndarray, ends: np.ndarray, run: np.ndarray, letter: float) -> np.ndarray:
+    """Each piece's word. Where a hand leaves little space, a run too long for one word parts at its widest gaps."""
+    is_first = np.diff(run, prepend=-1) > 0
+    bounds = np.append(np.flatnonzero(is_first), len(run)).tolist()
+    runs = list(pairwise(bounds))
+    for first, stop in runs:
+        if stop - first > 1 and ends[stop - 1] - starts[first] > LONGEST_WORD * letter:
+            gaps = starts[first + 1 : stop] - np.maximum.accumulate(ends[first : stop - 1])
+            if gaps.max() > NARROWEST_GAP * letter:
+                is_first[cut := first + 1 + int(gaps.argmax())] = True
+                runs += [(first, cut), (cut, stop)]
+    return is_first.cumsum() - 1
 
 
 def _coarser(starts: np.ndarray, ends: np.ndarray, word: np.ndarray) -> np.ndarray:

@@ -70,8 +70,9 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
     if not kept.any():
         return Layout.empty(detection)
     x, y, given, word = (each[kept[word]] for each in (x, y, given, word))
-    word, stroke = dense(word), cv2.connectedComponents(mask.view(np.uint8))[1][y, x].astype(int)
-    piece = cut_into_pieces(x, stroke, word, letter)
+    is_sure = (confidence > np.where(size > LONG_WORD, SURE_IF_LONG, SURE))[word]
+    stroke = cv2.connectedComponents(mask.view(np.uint8))[1][y, x].astype(int)
+    piece, word = cut_into_pieces(x, stroke, dense(word), letter)
 
     (left, right), (top, bottom) = extents(x, word), extents(y, word)
     drop = np.rint(skew_of(marks, letter) * (left + right) / 2).astype(int)
@@ -90,9 +91,9 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
         detection.shrink * mask_stroke_width(mask),
         extents(word, piece)[0],
         corners,
-        np.stack([*sums, clutter, _continues_a_stroke(stroke, piece)], 1),
+        np.stack([*sums, clutter], 1),
         np.array(lines),
-        confidence[kept] > np.where(size[kept] > LONG_WORD, SURE_IF_LONG, SURE),
+        np.bincount(word, is_sure) > 0,
         extents(given + 1, word)[0] - 1,
     )
 
@@ -101,12 +102,6 @@ def _counts_around(mask: np.ndarray, corners: np.ndarray) -> np.ndarray:
     running = cv2.integral(mask.view(np.uint8))
     (x0, y0), (x1, y1) = (corners[:, :2] - MARGIN).clip(0).T, np.minimum(corners[:, 2:] + MARGIN, mask.shape[::-1]).T
     return running[y1, x1] - running[y0, x1] - running[y1, x0] + running[y0, x0]
-
-
-def _continues_a_stroke(stroke: np.ndarray, piece: np.ndarray) -> np.ndarray:
-    """For each piece, whether some stroke runs from an earlier piece to it or past it."""
-    first, stop = extents(piece, dense(stroke))
-    return (np.bincount(first + 1, minlength=stop.max() + 1) - np.bincount(stop)).cumsum()[:-1] > 0
 
 
 def _with_spaced_characters_joined(joined: np.ndarray, letter: float) -> np.ndarray:
