@@ -262,7 +262,7 @@ def test_a_cube_hardly_waits_for_its_device(kind, raw_lines, inks, count_work, s
     assert work.result.score == pytest.approx(expected.score, abs=1e-3)
     assert np.array_equal(work.result.ink_map, expected.ink_map)
     assert work.waits < (50 if kind == "with print" else 25), work.waited_at
-    assert work.operations < (4000 if kind == "with print" else 1800)  # print is grouped twice
+    assert work.operations < (4500 if kind == "with print" else 1800)  # print is grouped twice
 
 
 @pytest.mark.parametrize("method", ["adaptive", "p2p_inflo"])

@@ -20,7 +20,7 @@ from inkml.data.synthetic.samples import simulated_form
 from inkml.models.writing_finder import WritingFinder, load_finder, read_finder
 from inkml.records import Box
 from inkml.training.writing_finder import FinderDataModule, FinderModule
-from inkml.writing.detection import _with_page_prior
+from inkml.writing.detection import _with_page_prior, detect_writing
 from inkml.writing.scale import choose_shrink, thin_stroke_width
 from inkml.writing.sheet import darkness_of, flatten, marks_of
 
@@ -48,10 +48,8 @@ def notes(inks, tmp_path_factory):
 
 
 def found_on(rgb):
-    flat = flatten(np.ascontiguousarray(rgb), CPU)
-    writing = load_finder("default", CPU).probabilities(flat.absorption)[0]
-    marks = marks_of(darkness_of(flat.absorption)) & flat.plain
-    return (marks & (writing > 0.5)).numpy(), marks.numpy()
+    page = detect_writing([np.ascontiguousarray(rgb)], load_finder("default", CPU), CPU)[0]
+    return page.marks & (page.probability > 127), page.marks
 
 
 @pytest.mark.parametrize("width", [2, 4, 7, 12])
@@ -188,7 +186,7 @@ def test_real_pages_that_it_never_trained_on_are_examined(real_data, name):
 def test_a_mirror_or_a_half_turn_hardly_changes_what_is_found(real_data):
     page = np.asarray(Image.open(real_data / "collections/cvl/0001-1.png").convert("RGB"))[:600, 600:1800]
     found, marks = found_on(page)
-    assert found.sum() > 0.95 * marks.sum()
+    assert found.sum() > 0.97 * marks.sum()
     for axes in (1, (0, 1)):
         assert (np.flip(found_on(np.flip(page, axes))[0], axes) != found).sum() < 0.02 * marks.sum()
 

@@ -6,6 +6,7 @@ import numpy as np
 from inkml.writing.blobs import FEWEST_PIXELS, label_blobs, smeared, weighted_median
 
 MOST_SKEW = 15  # degrees
+JOINED_UP = 1.8  # width over height; a letter on its side has less
 SKEW_STRIP = 12  # letter heights
 
 
@@ -16,6 +17,8 @@ def lies_on_its_side(mask: np.ndarray) -> bool:
     x, y, width, height = cv2.boundingRect(np.ascontiguousarray(mask).view(np.uint8))
     mask = mask[y : y + height, x : x + width]
     stats = label_blobs(mask)[1]
+    if weighted_median(stats[:, 2] / stats[:, 3], stats[:, 4]) > JOINED_UP:  # whole words, even if one to a line
+        return False
     reach = 0.7 * weighted_median(stats[:, 2:4].min(1), stats[:, 4])
     along, across = (cv2.connectedComponents(smeared(mask, *size))[0] - 1 for size in ((0, reach), (reach, 0)))
     return 1.3 * across + 1 < along
