@@ -21,7 +21,7 @@ class FinderView(NamedTuple):
 
     def any_of(self, mask: np.ndarray) -> np.ndarray:
         (height, width), side = self.marks.shape, self.shrink
-        return mask[: height * side, : width * side].reshape(height, side, width, side).any((1, 3))
+        return np.asarray(mask[: height * side, : width * side].reshape(height, side, width, side).any((1, 3)))
 
 
 def painted(boxes: Sequence[Box], shape: tuple[int, ...]) -> np.ndarray:
