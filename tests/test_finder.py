@@ -23,6 +23,7 @@ from inkml.training.writing_finder import FinderDataModule, FinderModule
 from inkml.writing.detection import _with_page_prior, detect_writing
 from inkml.writing.scale import choose_shrink, thin_stroke_width
 from inkml.writing.sheet import darkness_of, flatten, marks_of
+from inkml.writing.words import SURE_IF_LONG
 
 CPU = torch.device("cpu")
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
@@ -130,8 +131,9 @@ def blinded(monkeypatch):
 @pytest.mark.parametrize(("written", "is_raised"), [(0.2, False), (0.9, True)])
 def test_a_doubtful_mark_gains_only_on_a_page_of_mostly_handwriting(written, is_raised):
     probability = np.where(np.arange(1000) < 1000 * written, 255, 0).astype(np.uint8)[None]
-    probability[0, -2] = 128
-    raised = _with_page_prior(probability, np.ones((1, 1000), bool), np.full((1, 1000), 200, np.uint8))[0]
+    probability[0, -3:-1] = 127, 128
+    raised = _with_page_prior(probability, np.arange(1000)[None] % 7 > 0, np.full((1, 1000), 200, np.uint8))[0]
+    assert raised[-3] < 255 * SURE_IF_LONG
     assert raised[-2] == (round(255 * 10 * 128 / (10 * 128 + 127)) if is_raised else 128)
     assert (raised[0], raised[-1]) == (255, 0)
 
@@ -181,6 +183,12 @@ def test_real_pages_that_it_never_trained_on_are_examined(real_data, name):
     assert result.examined > 0.9
     assert len(result.regions) >= 5
     assert "stamp" not in (result.caution or "")
+
+
+def test_crowded_lines_are_not_taken_for_a_page_on_its_side(real_data):
+    page = np.asarray(Image.open(real_data / "collections/kalapa/100.jpg"))
+    found = detect_writing([page, np.rot90(page).copy()], load_finder("default", CPU), CPU)
+    assert [each.sideways for each in found] == [False, True]
 
 
 def test_a_mirror_or_a_half_turn_hardly_changes_what_is_found(real_data):

@@ -5,6 +5,7 @@ import numpy as np
 
 from inkml.records import Box
 
+RULE = 31  # pixels; a straight run this long is printed
 FEWEST_PIXELS = 24  # of a mark that is worth a look
 
 
@@ -42,6 +43,15 @@ def label_blobs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def smeared(mask: np.ndarray, rows: float, columns: float) -> np.ndarray:
     return cv2.dilate(mask.astype(np.uint8), np.ones((round(rows) + 1, round(columns) + 1), np.uint8))
+
+
+def without_rules(mask: np.ndarray) -> np.ndarray:
+    """A uint8 mask without its long runs along rows or columns."""
+    rules = [
+        cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones(size, np.uint8), borderValue=0)
+        for size in ((1, RULE), (RULE, 1))
+    ]
+    return cv2.subtract(mask, cv2.dilate(cv2.bitwise_or(*rules), np.ones((3, 3), np.uint8)))
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:

@@ -14,9 +14,8 @@ from scipy.spatial import KDTree
 
 from inkml.models.weights import shipped_path
 from inkml.records import Box
-from inkml.writing.blobs import FEWEST_PIXELS, extents, weighted_median
+from inkml.writing.blobs import FEWEST_PIXELS, extents, weighted_median, without_rules
 
-RULE = 31  # pixels; a straight run this long is taken out
 SMALLEST_MARK = 14  # pixels
 FAINTEST_SHARE = 0.35  # of the examined writing's depth; fainter marks are show-through or pattern
 NEIGHBOURS = 6
@@ -37,18 +36,10 @@ class Marks(NamedTuple):
     features: np.ndarray  # [marks, F]
 
 
-def _without_rules(mask: np.ndarray) -> np.ndarray:
-    rules = [
-        cv2.morphologyEx(mask, cv2.MORPH_OPEN, np.ones(size, np.uint8), borderValue=0)
-        for size in ((1, RULE), (RULE, 1))
-    ]
-    return cv2.subtract(mask, cv2.dilate(cv2.bitwise_or(*rules), NEAR[:3, :3]))
-
-
 def describe_marks(marks: np.ndarray, darkness: np.ndarray, examined: np.ndarray) -> Marks | None:
     """For ``[h, w]`` maps, with darkness in bytes. No feature changes when the page is mirrored or turned."""
     faintest = FAINTEST_SHARE * np.quantile(darkness[examined], 0.9)
-    mask = _without_rules((marks & (darkness > int(faintest))).view(np.uint8))
+    mask = without_rules((marks & (darkness > int(faintest))).view(np.uint8))
     # What touches examined writing, such as a line of microprint, is cut loose and judged by itself.
     mask &= (cv2.dilate(examined.view(np.uint8), NEAR) == 0) | examined
     mask[[0, -1]] = mask[:, [0, -1]] = 0

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box
-from inkml.writing.blobs import label_blobs, smeared
+from inkml.writing.blobs import label_blobs, smeared, without_rules
 from inkml.writing.orientation import lies_on_its_side
 from inkml.writing.sheet import darkness_of, flatten, marks_of
 
@@ -18,7 +18,7 @@ CERTAIN = 255  # a probability or a darkness of 1, as a byte
 SURE = 0.86
 STAMP_POSSIBLE, STAMP_LIKELY = 0.1, 0.5
 SMALLEST_STAMP, STAMP_MARGIN, STAMP_REACH = 120, 2, 48  # pixels
-SOLID, SOLID_DARKNESS = 10, 0.15  # a mark this many pixels thick is no stroke
+SOLID, SOLID_DARKNESS = 10, 0.11  # a mark this many pixels thick is no stroke
 DOUBTFUL = 0.76  # what the finder took for print may be examined, but is never sure enough to be an ink of its own
 TRAINED_SHARE, MOST_ODDS = 0.3, 10  # of handwriting among marks, as the loss weighs them; the most that a page adds
 
@@ -73,8 +73,8 @@ def _with_page_prior(probability: np.ndarray, marks: np.ndarray, darkness: np.nd
 
     The page's share of handwriting is estimated by expectation maximisation, and may only raise the odds.
     """
-    places, levels = np.flatnonzero(marks), np.arange(CERTAIN + 1) / CERTAIN
-    weights = np.square(darkness.ravel()[places], dtype=float)  # so that pale rules and patterns count for little
+    places, levels = np.flatnonzero(without_rules(marks.view(np.uint8)).view(bool)), np.arange(CERTAIN + 1) / CERTAIN
+    weights = np.square(darkness.ravel()[places], dtype=float)  # so that pale patterns count for little
     counts, raised, odds = np.bincount(probability.ravel()[places], weights, CERTAIN + 1), levels, 1.0
     for _ in range(5):
         odds = float(np.clip(counts @ raised / (counts @ (1 - raised) + 1) * (1 / TRAINED_SHARE - 1), 1, MOST_ODDS))

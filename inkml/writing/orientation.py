@@ -7,11 +7,13 @@ from inkml.writing.blobs import FEWEST_PIXELS, label_blobs, smeared, weighted_me
 
 MOST_SKEW = 15  # degrees
 JOINED_UP = 1.8  # width over height; a letter on its side has less
+STREAK = 10  # gaps between letters
+CLEARLY = 1.3
 SKEW_STRIP = 12  # letter heights
 
 
 def lies_on_its_side(mask: np.ndarray) -> bool:
-    """Letters follow each other closely along a line, and hardly at all across it."""
+    """Ink gathers in streaks along the lines. Where that is unclear, letters still follow closely along a line."""
     if np.count_nonzero(mask) < FEWEST_PIXELS:
         return False
     x, y, width, height = cv2.boundingRect(np.ascontiguousarray(mask).view(np.uint8))
@@ -20,8 +22,13 @@ def lies_on_its_side(mask: np.ndarray) -> bool:
     if weighted_median(stats[:, 2] / stats[:, 3], stats[:, 4]) > JOINED_UP:  # whole words, even if one to a line
         return False
     reach = 0.7 * weighted_median(stats[:, 2:4].min(1), stats[:, 4])
+    ink, length = mask * np.uint8(255), round(STREAK * reach)
+    streaks = (cv2.blur(ink, size, borderType=cv2.BORDER_CONSTANT) for size in ((length, 1), (1, length)))
+    in_rows, in_columns = (cv2.mean(each, ink)[0] for each in streaks)
+    if not in_rows < in_columns < CLEARLY * in_rows:
+        return in_columns > in_rows
     along, across = (cv2.connectedComponents(smeared(mask, *size))[0] - 1 for size in ((0, reach), (reach, 0)))
-    return 1.3 * across + 1 < along
+    return CLEARLY * across + 1 < along
 
 
 def skew_of(marks: np.ndarray, letter: float) -> float:
