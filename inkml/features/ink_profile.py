@@ -8,8 +8,7 @@ from inkml.features.pixel_features import GRADIENT, GRAIN, PEAK, SHARP_DARKNESS,
 
 #: Two chromaticities of absorption, and two of optical density in the strokes' cores; then the logs of that density,
 #: of the stroke width and of the grain.
-PROFILE = 7
-HUE, DENSITY, WIDTH = slice(0, 4), 4, 5
+PROFILE, HUE = 7, slice(0, 4)
 CORE = (0.7, 0.95)  # of the darkness nearby
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from inkml.features.ink_profile import DENSITY, HUE, WIDTH, ink_profile
+from inkml.features.ink_profile import HUE, ink_profile
 from inkml.models.pair_model import PairModel
 from inkml.scans.boundaries import CUT, LINK, Boundaries, centres_of, relative_heights
 from inkml.scans.describe import Description, weigh_pairs
@@ -22,6 +22,7 @@ SOFTNESS = 0.3  # of a witness's choice of side, as a distance
 USUAL_LEVEL, USUAL_DEVIATION = -1.2, 0.8
 USUAL_PAIRS = 4  # the weight of those two
 MOST_DEVIATIONS = 10
+FEWEST_BOUNDARIES = 40  # a shorter page has fewer chances of a false alarm, but knows its noise less well
 SMOOTH_PAPER = 0.015  # a roughness that does not matter
 
 
@@ -80,7 +81,7 @@ def _evidence(page: Description, boundaries: Boundaries, log10_lr: np.ndarray) -
         "model_pair": deviations[*sides.pairs.T],
         "model_minor": sides.against(deviations, 0),
         "model_major": sides.against(deviations, 1),
-        **_context_inputs(page, boundaries, sides, profile, factor),
+        **_context_inputs(page, boundaries, sides, factor),
     }
     return Evidence(page, boundaries, log10_lr, distance, sides.pairs, inputs)
 
@@ -134,14 +135,13 @@ def _profile_inputs(
         "hue_pair": np.square(white[minor] - white[major])[:, HUE].sum(1) / (factor[minor] + factor[major]),
         "hue_minor": np.square(step[:, HUE]).sum(1) / variance,
         "hue_sides": np.square(means[:, 0] - means[:, 1])[:, HUE].sum(1),
-        "profile_minor": np.square(step).sum(1) / variance,
         "weaker_half": along**2 / np.square(step).sum(1).clip(1e-9) / factor[minor],
     }
     return {name: np.log10(1 + values) for name, values in squares.items()}
 
 
 def _context_inputs(
-    page: Description, boundaries: Boundaries, sides: _Sides, profile: np.ndarray, factor: np.ndarray
+    page: Description, boundaries: Boundaries, sides: _Sides, factor: np.ndarray
 ) -> dict[str, np.ndarray]:
     """What else makes one ink look like two."""
     layout, spans, pairs = page.layout, boundaries.spans, sides.pairs
@@ -150,11 +150,13 @@ def _context_inputs(
         np.log(page.paper[layout.word[spans[:, 0]]] + (0, 0, 0, SMOOTH_PAPER)),
     )
     around = paper[pairs] - np.median(paper[sides.members[:, 0]], 1, keepdims=True)
-    size, more = moments[:, SIZE].clip(1), profile[pairs[:, 0]] - sides.mean(profile)[:, 1]
+    size = moments[:, SIZE].clip(1)
     doubt = np.log10(1.02 - moments[:, PROBABILITY] / size)
+    lengths = np.diff(layout.extents_of(spans).reshape(-1, 2, 2), axis=1)[:, 0, int(layout.detection.sideways)]
+    crowding = np.log(size / lengths)  # striking out adds ink to each column of a word
     support = np.log10(sides.support * factor[pairs])
     return {
-        "boundaries": np.full(len(pairs), np.log10(max(1, len(pairs)))),
+        "boundaries": np.full(len(pairs), np.log10(max(FEWEST_BOUNDARIES, len(pairs)))),
         "is_cut": boundaries.kind == CUT,
         "is_link": boundaries.kind == LINK,
         "minor_support": support[:, 0],
@@ -166,5 +168,5 @@ def _context_inputs(
         "paper_step": np.abs(paper[pairs[:, 0], :3] - paper[pairs[:, 1], :3]).max(1).clip(max=0.5),
         "paper_tint": np.sqrt((np.ptp(around[..., :3], axis=-1).max(1) - 0.02).clip(0, 0.25)),
         "paper_roughness": (around[..., 3].max(1) - 0.15).clip(0, 1),
-        "retraced": np.minimum(more[:, DENSITY], 2 * more[:, WIDTH]).clip(0, 0.5),
+        "crowded": (crowding[pairs].max(1) - np.median(crowding[sides.members[:, 0]], 1) - 0.2).clip(0, 1),
     }

@@ -25,13 +25,13 @@ FEWEST_PAGES, MOST_PAGES = 40, 800
 ADDITIONS = 800  # for each source of pages
 FOLDS = 4
 # Few pages make the tail that sets the threshold, and a freer fit learns them by heart.
-PENALTY = 0.05
+PENALTY = 0.07
 CLEAN_WEIGHT = 3.0
 MISLABELLED = (0.005, 0.1)  # of clean pages; and of additions, whose donor may be the same kind of pen
 SHARPNESS = 2.0  # of the soft maximum over a page's boundaries
 FREE = ("is_cut", "is_link", "minor_support")
 # These can only lower a score, and the rest can only raise it.
-AGAINST = ("boundaries", "finder_doubt", "clutter", "paper_step", "paper_tint", "paper_roughness", "retraced")
+AGAINST = ("boundaries", "finder_doubt", "clutter", "paper_step", "paper_tint", "paper_roughness", "crowded")
 
 log = logging.getLogger("inkml")
 
