@@ -82,7 +82,7 @@ def stroke_widths(strokes: Strokes, tiles: Tiles) -> Tensor:
     cover = depth.mul_(4).sub_(1.5).clamp_(0, 1)
     near = (dilate(strokes.mask, 2) & strokes.clear).float()
     down, across = (cover - cover.roll(1, dim) for dim in (0, 1))
-    outline = down.square_().addcmul_(across, across).sqrt_()
+    outline = down.square_().addcmul_(across, across).add_(1e-12).sqrt_()  # the root of 0 is slow on a CPU
     area, length = tiles.totals(torch.stack([cell_sums(each.mul_(near)) for each in (cover, outline)]))[:-1].T
     return 2 * area / length.clamp(min=1)
 
