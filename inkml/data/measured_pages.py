@@ -90,7 +90,7 @@ def _read(file: str) -> Iterator[tuple[Layout, Measurements]]:
         shrink, sideways, width = arrays[f"scale{view}"]
         detection = Detection(blank, blank, blank, blank, blank, int(shrink), bool(sideways))
         layout = Layout(detection, blank, width, *(arrays[f"{name}{view}"] for name in LAYOUT))
-        yield layout, Measurements(*(torch.from_numpy(arrays[f"{name}{view}"]) for name in MEASURED))
+        yield layout, Measurements(**{name: torch.from_numpy(arrays[f"{name}{view}"]) for name in MEASURED}, _masks=())
 
 
 def _pens(layout: Layout, boxes: np.ndarray, pens: np.ndarray) -> np.ndarray:

@@ -37,7 +37,7 @@ def group_inks(evidence: Evidence, scores: np.ndarray) -> Parts:
     inks, is_mixed = labels[rows], np.isin(lines, layout.line[word[evidence.pairs[changes, 0]]])
     votes = np.zeros((lines.max() + 1, distances.shape[1]))
     np.add.at(votes, (lines, inks), ink[rows] * is_reliable)
-    inks = np.where(is_mixed | ~votes.any(1)[lines], inks, votes.argmax(1)[lines])
+    inks = np.where(is_mixed | (votes.sum(1)[lines] == 0), inks, votes.argmax(1)[lines])
     has_ink = is_reliable | ((distances[rows, inks] < UNLIKE) & (ink[rows] >= MIN_INK_PIXELS))
     inks[has_ink] = by_size(inks[has_ink], span_sums(evidence.page.ink, spans)[has_ink])[inks[has_ink]]
     return Parts(spans, rows, np.where(has_ink, inks, -1))

@@ -54,7 +54,7 @@ def coverage_of(
     detection, is_listed = layout.detection, layout.labels > 0
     marks, examined = detection.marks, is_listed.copy()
     examined[is_listed] = np.repeat(inks >= 0, np.diff(spans)[:, 0])[layout.labels[is_listed] - 1]
-    for areas in filter(None, (boxes, zones and [zone.on(detection.rgb.shape) for zone in zones])):
+    for areas in filter(None, [boxes or [], [zone.on(detection.rgb.shape) for zone in zones or ()]]):
         marks = marks & ((owner_map(areas, detection) >= 0) | is_listed)
     return coverage(marks, detection.darkness, examined, is_listed, detection.shrink)
 

@@ -54,7 +54,7 @@ def variants(
     yield from ([host] if len(own) else [])
     yield from (host.only(~is_added | (word == each)) for each in own)
     for _ in range(count - len(own) - bool(len(own)) if donors else 0):
-        if altered := _with_addition(_some_lines(clean, rng), donors[rng.integers(len(donors))], rng):
+        if altered := _with_addition(_some_lines(clean, rng), donors[int(rng.integers(len(donors)))], rng):
             yield altered
 
 
