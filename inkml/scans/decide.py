@@ -82,12 +82,12 @@ def _own_scores(owners: np.ndarray, scores: np.ndarray, count: int) -> np.ndarra
 
 def _part_scores(evidence: Evidence, parts: Parts, scores: np.ndarray, counts: np.ndarray) -> np.ndarray:
     layout, spans, pairs = evidence.page.layout, evidence.boundaries.spans, evidence.pairs[counts]
-    part = np.searchsorted(parts.spans[:, 0], spans[:, 0], "right") - 1
-    fits = spans[:, 1] <= parts.spans[part, 1]  # a word that was cut is scored by its parts
-    usable = fits[pairs].all(1) & (
-        (part[pairs[:, 0]] != part[pairs[:, 1]]) | np.isin(parts.rows[part[pairs[:, 0]]], layout.word)
-    )
-    own = _own_scores(part[pairs[usable]], scores[counts][usable], len(parts.spans))
+    first, stop = (np.searchsorted(parts.spans[:, 0], each) for each in (spans[:, 0] + 1, spans[:, 1]))
+    # A span that was cut is answered for by its part in the rarest ink, and a change of ink by its rarer side.
+    owners = np.array([at + parts.inks[at:end].argmax() for at, end in zip(first - 1, stop, strict=True)])[pairs]
+    swapped = (scores[counts] > 0) & (np.diff(parts.inks[owners])[:, 0] > 0)
+    owners[swapped] = owners[swapped, ::-1]
+    own = _own_scores(owners, scores[counts], len(parts.spans))
     # The words in the middle of an addition have no boundary of their own.
     lines = layout.line[layout.word[parts.spans[:, 0]]]
     for at in np.flatnonzero(own > 0):

@@ -2,12 +2,19 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
 WAVELENGTHS = np.linspace(400, 720, 33)
 SENSOR_PEAKS, SENSOR_WIDTH = (610, 540, 455), 30
 SCAN_DENSITY = 3.2  # a scanner resolves the stroke's core, which the spectral camera blurs away
+MOTTLE = 0.009  # no paper has one colour all over; on such a sheet, black ink would make a tinted grey scan
+
+
+def _mottle(height: int, width: int) -> np.ndarray:
+    coarse = np.random.default_rng(0).standard_normal((height // 32 + 2, width // 32 + 2, 3), np.float32)
+    return cv2.resize(coarse, None, fx=32, fy=32, interpolation=cv2.INTER_CUBIC)[:height, :width]
 
 
 def _band(wavelengths: np.ndarray, centre: float, width: float) -> np.ndarray:
@@ -98,5 +105,6 @@ class Sheet:
         sensors = np.stack([_band(WAVELENGTHS, peak, SENSOR_WIDTH) for peak in SENSOR_PEAKS], 1)
         linear = np.ones((*self.cover.shape, 3), np.float32)
         linear[self.cover > 0] = self._transmission(WAVELENGTHS, SCAN_DENSITY, 0.005) @ (sensors / sensors.sum(0))
+        linear *= 1 + MOTTLE * _mottle(*self.cover.shape)
         encoded = gaussian_filter((linear * np.asarray(paper, np.float32) * self._light()) ** (1 / 1.6), (0.6, 0.6, 0))
         return np.rint(255 * encoded + 1.5 * self.rng.standard_normal(linear.shape)).clip(0, 255).astype(np.uint8)
