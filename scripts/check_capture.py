@@ -44,6 +44,7 @@ def refusals(pages: str) -> dict[str, list[bool]]:
         if len(boxes := [box for box, _ in words_on(page)]) < 2:
             continue
         area = Box.around(boxes).grown(32, page.pixels.shape)
+        area = area._replace(x0=area.x0 // 16 * 16, y0=area.y0 // 16 * 16)  # a JPEG's blocks keep their places
         rgb, corners = page.picture()[area.slices], np.array(boxes) - np.tile(area[:2], 2)
         for name, change in (SOUND if number % -(-len(documents) // MOST_SPOILT) else SOUND | SPOILT).items():
             changed = change(rgb)

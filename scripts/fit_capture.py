@@ -28,7 +28,9 @@ from inkml.scans.artefacts import MOST_TILES, TO_YCBCR, sample_tiles, signs_of_l
 from inkml.scans.capture import FAULTS, FORMAT
 
 CELL = 96
-CAPTURES, SAVES = 2200, 6
+CAPTURES, SAVES = 1800, 6
+PENCIL = 0.2  # of the sheets in other ink
+ROUGH_LUMA = 0.15  # of the sound JPEGs
 HIDDEN, STEPS = 96, 6000
 Rng = np.random.Generator
 
@@ -65,7 +67,9 @@ def captured(cells: np.ndarray, rng: Rng) -> np.ndarray:
         light = light[..., rng.permutation(3)] if rng.random() < 0.3 else light
         grey = light @ TO_YCBCR[0][:, None]
         light = (grey + (light - grey) * rng.uniform(0.2, 1.3)).clip(0, 1) ** rng.uniform(0.35, 1.4)
-        if rng.random() < 0.35:  # a bright ink, or several
+        if rng.random() < PENCIL:
+            light = grey ** rng.uniform(0.3, 1) * np.ones(3, np.float32)
+        elif rng.random() < 0.35:  # a bright ink, or several
             absorbed = rng.uniform(0, 1, (*rng.choice([1, 2, 4], 2), 3)).astype(np.float32)
             absorbed = cv2.resize(absorbed / absorbed.max(2, keepdims=True), light.shape[:2], interpolation=0)
             light = 1 - (1 - grey) * absorbed * rng.uniform(0.6, 1)
@@ -93,14 +97,27 @@ def coded(sheet: np.ndarray, form: str, **options: object) -> np.ndarray:
     return np.asarray(Image.open(stream).convert("RGB"))
 
 
+def tables_at(quality: int) -> np.ndarray:
+    """``[2, 64]``: libjpeg's quantisation steps for luma and chroma."""
+    Image.new("RGB", (8, 8)).save(stream := io.BytesIO(), "JPEG", quality=int(quality))
+    return np.array(list(Image.open(stream).quantization.values()))
+
+
 def compressed(sheet: np.ndarray, heavily: bool, rng: Rng) -> np.ndarray:
     """The qualities between light and heavy are never drawn: either answer is right for them."""
     form = rng.choice(
         ["JPEG", "WEBP", "JPEG2000", "AVIF"], p=[0.4, 0.3, 0.2, 0.1] if heavily else [0.7, 0.18, 0.07, 0.05]
     )
     if form == "JPEG":
-        quality = rng.integers(5, 41) if heavily else rng.choice([rng.integers(58, 81), rng.integers(70, 101)])
-        return coded(sheet, form, quality=int(quality), subsampling=int(rng.choice([0, 1, 2, 2, 2])))
+        quality = rng.integers(5, 33) if heavily else rng.choice([rng.integers(46, 76), rng.integers(70, 101)])
+        tables = tables_at(quality)
+        if rng.random() < 0.3:  # phones and apps have tables of their own
+            tables = tables * np.exp(rng.normal(0, 0.25, tables.shape)) * [[1], [rng.uniform(0.6, 1.1)]]
+        if not heavily and rng.random() < ROUGH_LUMA:  # some save on luma and keep the colour
+            tables = np.stack([tables_at(rng.integers(28, 50))[0].clip(max=rng.integers(30, 99)), tables_at(66)[1]])
+            tables = tables * np.exp(rng.normal(-0.1, 0.3, tables.shape))
+        tables = tables.round().clip(1, 255).astype(int).tolist()
+        return coded(sheet, form, qtables=tables, subsampling=int(rng.choice([0, 1, 2, 2, 2])))
     if form == "WEBP":
         quality = rng.integers(0, 33) if heavily else rng.integers(68, 96)
         return coded(sheet, form, quality=int(quality), method=int(rng.choice([0, 2, 4])))

@@ -102,6 +102,13 @@ def own_colour(tiles: Tiles) -> float:
     return float(np.median(np.linalg.norm(slope - share * tint, axis=0)))
 
 
+def fringes(tiles: Tiles) -> float:
+    """Chroma that goes with the slope of luma: a colour sensor's channels never lie exactly on each other."""
+    slopes = np.stack(np.gradient(tiles.luma, axis=(1, 2)))
+    shifts = np.einsum("anyx,cnyx->acn", slopes, tiles.chroma) / np.square(slopes).sum((2, 3)).clip(1)[:, None]
+    return float(np.linalg.norm(np.median(shifts, 2)))
+
+
 def colour_variety(tiles: Tiles) -> list[float]:
     """In levels: the chroma that follows from no tone curve and is shared 4 and 16 pixels apart, as noise is not."""
     luma, chroma = _pooled(tiles.luma, 4), np.moveaxis(_pooled(tiles.chroma, 4), 0, -1)

@@ -12,7 +12,7 @@ from scipy.special import softmax
 
 from inkml.models.weights import shipped_path
 from inkml.records import Box, CannotJudge
-from inkml.scans.artefacts import Tiles, colour_variety, own_colour, sample_tiles, signs_of_loss
+from inkml.scans.artefacts import Tiles, colour_variety, fringes, own_colour, sample_tiles, signs_of_loss
 
 MIN_STROKE_WIDTH = 1.75
 MIN_INK_PIXELS = 60
@@ -63,7 +63,7 @@ def check_resolution(stroke_width: float) -> None:
 
 
 def _has_colour(tiles: Tiles) -> bool:
-    """Black ink in a colour capture is never quite neutral, nor quite the same from place to place.
+    """Black ink in a colour capture is not quite neutral, or varies from place to place, or has coloured edges.
 
     The limits grow with the paper's tint, because rounding and JPEG make a tinted grey ragged.
     """
@@ -71,7 +71,7 @@ def _has_colour(tiles: Tiles) -> bool:
     if own_colour(tiles) > 0.01 + 0.0015 * tint:
         return True
     near, far = colour_variety(tiles)
-    return near > 0.5 and far > 0.15 + 0.025 * tint
+    return near > 0.5 and (far > 0.15 + 0.025 * tint or fringes(tiles) > 0.04)
 
 
 def assess(signs: np.ndarray) -> tuple[np.ndarray, float]:
