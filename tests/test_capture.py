@@ -84,8 +84,9 @@ def test_ordinary_captures_pass_and_noise_grows_with_compression(simulated):
     rgb, boxes = simulated
     noise = [check_capture(each, boxes) for each in (rgb, jpeg(rgb, 90), jpeg(rgb, 70))]
     assert 0 == noise[0] < noise[1] < noise[2] < 0.005
-    for factor in (2 / 3, 2):
-        assert check_capture(jpeg(rescale(rgb, factor), 75), [Box(*np.int32(factor * np.array(b))) for b in boxes]) > 0
+    scaled = [(rescale(rgb, by), [Box(*np.int32(by * np.array(box))) for box in boxes]) for by in (2 / 3, 2)]
+    coarse, fine = (check_capture(jpeg(page, 75), own) for page, own in scaled)
+    assert fine < coarse
 
 
 @pytest.mark.parametrize("name", ["collections/kalapa/060.jpg", "collections/cinnamon/0032.jpg"])
