@@ -15,7 +15,7 @@ from inkml.scans.spread import visibility
 from inkml.writing.zones import field_names
 
 # How an ordinary difference between two pens would stand out from the page's noise, as a Mahalanobis square.
-HIDDEN, FAINT = 6.0, 15.0
+HIDDEN, FAINT = 15.0, 40.0
 LEAST_EXAMINED, WELL_EXAMINED = 0.7, 0.85  # a signature alone can be a quarter of a cheque's handwriting
 PARTLY_EXAMINED = "only about {:.0%} of the handwriting could be examined; mark the rest with --regions"
 TOO_NOISY = (

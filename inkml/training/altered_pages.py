@@ -51,9 +51,9 @@ def variants(
     yield (clean := host.only(~is_added))
     word = host.page.layout.word
     own = rng.permutation(np.unique(word[is_added]))[: 2 * count // 3]
-    yield from ([host] if len(own) else [])
+    yield from [host] * (2 if len(own) else 0)
     yield from (host.only(~is_added | (word == each)) for each in own)
-    for _ in range(count - len(own) - bool(len(own)) if donors else 0):
+    for _ in range(count - len(own) - 2 * bool(len(own)) if donors else 0):
         if altered := _with_addition(_some_lines(clean, rng), donors[int(rng.integers(len(donors)))], rng):
             yield altered
 
@@ -65,7 +65,7 @@ def _some_lines(page: PennedPage, rng: np.random.Generator) -> PennedPage:
 
 
 def _with_addition(host: PennedPage, donor: PennedPage, rng: np.random.Generator) -> PennedPage | None:
-    """A word, a part of one, several words or a whole line gets the donor's ink, and keeps its shape and size."""
+    """A word, a part of one, a run of words, scattered words or a line gets the donor's ink, and keeps its shape and size."""
     layout, page, source = host.page.layout, host.page, donor.page
     words = np.flatnonzero(is_reliable(page, layout.words) & (host.pen[layout.words[:, 0]] == host.main_pen))
     usable = is_reliable(source, source.layout.words)[source.layout.word] & (source.ink > 0)
@@ -79,7 +79,10 @@ def _with_addition(host: PennedPage, donor: PennedPage, rng: np.random.Generator
         centres = layout.extents_of(layout.words[line]).sum(1)
         line = line if kind < 0.07 else line[centres <= centres[line == chosen]]
         pieces = ranges(layout.words[line, 0], np.diff(layout.words[line])[:, 0])
-    elif kind < 0.5 or stop - first > 7:  # words that stand close are found as one
+    elif kind < 0.35 and len(words) > 5:
+        some = np.sort(rng.choice(words, rng.integers(2, len(words) // 2), replace=False))
+        pieces = ranges(layout.words[some, 0], np.diff(layout.words[some])[:, 0])
+    elif kind < 0.6 or stop - first > 7:  # words that stand close are found as one
         length = rng.integers(1, max(2, min(5, stop - first)))
         start = rng.choice([first, stop - length, rng.integers(first, stop - length + 1)])
         pieces = np.arange(start, start + length)

@@ -55,7 +55,9 @@ def without_rules(mask: np.ndarray) -> np.ndarray:
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray) -> float:
-    return float(np.quantile(values, 0.5, weights=weights, method="inverted_cdf"))
+    order = values.argsort()
+    running = weights[order].cumsum()
+    return float(values[order[running.searchsorted(running[-1] / 2)]])
 
 
 def letter_height(mask: np.ndarray) -> float:

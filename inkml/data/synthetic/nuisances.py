@@ -68,7 +68,9 @@ def shaded(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def with_nuisances(rgb: np.ndarray, words: Sequence[Box], rng: np.random.Generator) -> np.ndarray:
     """One of the words highlighted, struck out or retraced, and now and then a poorer capture."""
-    rgb = (highlighted, struck_out, retraced)[int(rng.integers(3))](as_bytes(rgb), words[int(rng.integers(len(words)))], rng)
+    rgb = (highlighted, struck_out, retraced)[int(rng.integers(3))](
+        as_bytes(rgb), words[int(rng.integers(len(words)))], rng
+    )
     if rng.random() < 0.25:
         rgb = shaded(rgb, rng)
     if rng.random() < 0.25:
