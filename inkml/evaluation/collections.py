@@ -65,7 +65,7 @@ def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
         fold = name if name in models else settings.trained[0]
         own = [page for page in pages if page.collection == name and page.inks != "several"]
         lifted = in_parallel(_lift, [(page,) for page in own], config, f"words of {name}")
-        count = int(np.ceil(settings.additions / len(own)))
+        count = min(WORDS_A_PAGE, -(-settings.additions // max(1, len(own))))
         calls += [
             (
                 page,

@@ -45,7 +45,7 @@ class Collections(Group):
     path: str | None = None  # a folder with pages.csv; by default $INKML_DATA/collections
     trained: tuple[str, ...] = ("cinnamon", "kalapa")  # a fold leaves out each; the others never train
     finders: dict[str, str] = Field(default_factory=dict)  # for each fold, weights that have not seen its collection
-    additions: PositiveInt = 150  # altered pages of each kind for a collection, and at least one a page
+    additions: PositiveInt = 150  # altered pages of each kind for a collection, but one to six a page
     development: str | None = None  # a pattern for COLLECTION/FILE; the other pages are also reported apart
 
 
