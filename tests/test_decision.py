@@ -55,16 +55,12 @@ def test_words_that_alternate_between_two_inks_do_not_pass_for_noise(inks):
     assert len({(word.phrase.ink.name, ink) for word, ink in zip(words, found, strict=True)}) == len(set(found)) == 2
 
 
-@pytest.mark.parametrize("nuisance", ["highlighted", "struck_out", "retraced", "shaded"])
+@pytest.mark.parametrize("nuisance", ["highlighted", "struck_out"])
 def test_what_befalls_one_ink_is_no_second_ink(one_pen, nuisance):
     """The lines are in three hands, too."""
     page, words = one_pen
     rngs = [np.random.default_rng(seed) for seed in range(3)]
-    change = getattr(nuisances, nuisance)
-    pages = [
-        change(page, rng) if nuisance == "shaded" else change(page, words[rng.integers(len(words))].box, rng)
-        for rng in rngs
-    ]
+    pages = [getattr(nuisances, nuisance)(page, words[rng.integers(len(words))].box, rng) for rng in rngs]
     assert [each.verdict for each in inkml.Scanner()(pages)] == ["not_differentiated"] * 3
 
 

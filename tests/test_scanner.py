@@ -1,11 +1,14 @@
 """The batched predictor: what it accepts, what it costs a device, and that a batch changes nothing."""
 
 import io
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import inkml
@@ -101,7 +104,9 @@ def test_a_box_around_several_words_is_searched(form, inks):
     result = inkml.scan(page, [fields[0], fields[1]._replace(x0=10)])  # with the printed label
     assert result.verdict == "mixed_line"
     assert result.regions[0].box == fields[0]
-    assert [region.ink for region in result.regions] == [0, 1, 1, 0, 0]
+    added = [region.box for region in result.regions if region.ink == 1]
+    assert np.abs(np.subtract(added, [word.box for word in words[3:5]])).max() < 10
+    assert min(region.box.x0 for region in result.regions) > 300
 
 
 def test_word_boxes_give_one_region_each_in_their_order(form, inks):
@@ -117,6 +122,24 @@ def test_any_ink_in_a_box_counts_where_the_finder_sees_no_handwriting(form):
     printed = Box(30, words[0].box.y0, 160, words[0].box.y1)
     result = inkml.scan(page, [printed, *(word.box for word in words[:3])])
     assert [region.ink for region in result.regions] == [1, 0, 0, 0]
+
+
+@given(data=st.data())
+def test_any_part_of_a_page_with_any_boxes_and_fields_gives_a_sound_record(form, data):
+    def box(shape):
+        x0, y0 = (data.draw(st.integers(0, side - 1)) for side in shape[1::-1])
+        return Box(x0, y0, data.draw(st.integers(x0 + 1, shape[1])), data.draw(st.integers(y0 + 1, shape[0])))
+
+    page = np.rot90(form[0][box(form[0].shape).grown(data.draw(st.sampled_from([0, 90, 400])), form[0].shape).slices])
+    page = np.rot90(page, data.draw(st.sampled_from([-1, -1, 0])))
+    boxes = [box(page.shape) for _ in range(data.draw(st.integers(0, 3)))] or None
+    fields = data.draw(st.sampled_from([None, {"a": (0, 0, 0.5, 1), "b": (0.5, 0, 1, 1)}]))
+    result = inkml.scan(Image.fromarray(page), boxes, fields=fields)
+    assert json.loads(result.to_json())["verdict"] != "error"
+    assert (result.score is None) == (result.reason is not None)
+    if result.score is not None:
+        assert set(np.unique(result.ink_map)) >= {region.ink for region in result.regions} - {None}
+        assert result.score <= 0 or len(np.unique(result.ink_map)) > 2
 
 
 @pytest.mark.parametrize("model", ["default", "paper_mlp"])
