@@ -65,7 +65,7 @@ def _some_lines(page: PennedPage, rng: np.random.Generator) -> PennedPage:
 
 
 def _with_addition(host: PennedPage, donor: PennedPage, rng: np.random.Generator) -> PennedPage | None:
-    """A word, a part of one, a run of words, scattered words or a line gets the donor's ink, and keeps its shape and size."""
+    """A word, a part of one, several words or a line gets the donor's ink, and keeps its shape and size."""
     layout, page, source = host.page.layout, host.page, donor.page
     words = np.flatnonzero(is_reliable(page, layout.words) & (host.pen[layout.words[:, 0]] == host.main_pen))
     usable = is_reliable(source, source.layout.words)[source.layout.word] & (source.ink > 0)
