@@ -54,7 +54,7 @@ def measured_pages(words: WordSet, chosen: np.ndarray, most: int, fewest: int = 
         return
     finder = hashlib.sha256(finder_path(AS_SCAN.finder).read_bytes()).hexdigest()
     places = [words.source(own[0])[:2] for own in pages]
-    keys = [("measured", open_document(file).sha256(), number, finder) for file, number in places]
+    keys = [("pieces", open_document(file).sha256(), number, finder) for file, number in places]
     files = cached_files(keys, _measure, lambda at: (*places[at], int(keys[at][1][:12], 16)), "measuring")
     for number, (own, file) in enumerate(zip(pages, files, strict=True)):
         for view, (layout, measured) in enumerate(_read(file)):

@@ -20,7 +20,7 @@ WITNESSES = 16  # the words nearest to a boundary; further off, light and focus 
 SOFTNESS = 0.3  # of a witness's choice of side, as a distance
 # Between neighbours in one ink, on pages like those that a model was calibrated on: log10 LR, and its deviation.
 USUAL_LEVEL, USUAL_DEVIATION = -1.2, 0.8
-USUAL_PAIRS = 4  # the weight of those two
+USUAL_PAIRS = 12  # the weight of those two
 MOST_DEVIATIONS = 10
 FEWEST_BOUNDARIES = 40  # a shorter page has fewer chances of a false alarm, but knows its noise less well
 SMOOTH_PAPER = 0.015  # a roughness that does not matter
@@ -151,9 +151,9 @@ def _context_inputs(
     )
     around = paper[pairs] - np.median(paper[sides.members[:, 0]], 1, keepdims=True)
     size = moments[:, SIZE].clip(1)
-    doubt = np.log10(1.02 - moments[:, PROBABILITY] / size)
-    lengths = np.diff(layout.extents_of(spans).reshape(-1, 2, 2), axis=1)[:, 0, int(layout.detection.sideways)]
-    crowding = np.log(size / lengths)  # striking out adds ink to each column of a word
+    doubt = np.log10(1.1 - moments[:, PROBABILITY] / size)
+    lengths = np.diff(layout.extents_of(spans).reshape(-1, 2, 2), axis=1)[:, 0].max(1)
+    crowding = np.log(size / lengths)  # striking out adds ink all along a word
     support = np.log10(sides.support * factor[pairs])
     return {
         "boundaries": np.full(len(pairs), np.log10(max(FEWEST_BOUNDARIES, len(pairs)))),

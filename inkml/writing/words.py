@@ -77,8 +77,8 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
     (left, right), (top, bottom) = extents(x, word), extents(y, word)
     drop = np.rint(skew_of(marks, letter) * (left + right) / 2).astype(int)
     lines = assign_lines([Box(*each) for each in np.stack([left, top - drop, right, bottom - drop], 1).tolist()])
-    across, sureness = y, probability[y, x] / CERTAIN
-    x, y = (y, x) if detection.sideways else (x, y)
+    across, (x, y) = y, (y, x) if detection.sideways else (x, y)
+    sureness = detection.probability[y, x] / CERTAIN  # the finder's own, which still tells a printed sign from a digit
     labels = np.zeros(detection.marks.shape, np.int32)
     labels[y, x] = piece + 1
     (left, right), (top, bottom) = extents(x, piece), extents(y, piece)
