@@ -108,13 +108,15 @@ def test_a_word_over_a_zones_edge_stays_whole_and_an_empty_field_is_not_clean(fo
         inkml.scan(page, fields={"payee": (0, 0, 400, 90)})
 
 
-def test_a_page_too_noisy_to_show_another_pen_is_not_clean(one_pen):
+@pytest.mark.parametrize(("noise", "verdict"), [(0.17, "not_differentiated"), (0.3, "unsuitable_image")])
+def test_a_page_too_noisy_to_show_another_pen_is_not_clean(one_pen, noise, verdict):
     page, words = one_pen[0].astype(float), one_pen[1]
-    blotches = np.random.default_rng(0).normal(0, 0.22, (len(page) // 20 + 1, page.shape[1] // 20 + 1, 3))
+    blotches = np.random.default_rng(0).normal(0, noise, (len(page) // 50 + 1, page.shape[1] // 50 + 1, 3))
     paper = page[: words[0].box.y0].mean((0, 1))
-    page = paper - (paper - page) * (1 + np.asarray(blotches.repeat(20, 0).repeat(20, 1))[: len(page), : page.shape[1]])
+    page = paper - (paper - page) * (1 + blotches.repeat(50, 0).repeat(50, 1)[: len(page), : page.shape[1]])
     result = inkml.scan(page.clip(0, 255).astype(np.uint8))
-    assert result.verdict == "unsuitable_image"
+    assert result.verdict == verdict
+    assert "one ink varies" in (result.reason or result.caution)
 
 
 def test_weights_of_format_1_are_judged_by_the_shipped_decision(form, one_pen, tmp_path, caplog):
@@ -141,16 +143,16 @@ def test_a_pages_spread_is_its_noise_however_many_neighbours_differ(seed, scale,
 
 
 def test_a_fitted_decision_keeps_its_false_alarm_rate_on_new_pages():
-    rng, names = np.random.default_rng(0), ["hue_minor", "clutter"]
+    rng, names = np.random.default_rng(0), ["hue_minor", "paper_step"]
 
     def clean():
-        clutter = rng.exponential(0.3, 12)
-        return np.stack([rng.exponential(0.4, 12) + clutter, clutter], 1)
+        step = rng.exponential(0.3, 12)
+        return np.stack([rng.exponential(0.4, 12) + step, step], 1)
 
     bags = [Bag(clean(), False, "", page, False) for page in range(600)]
     bags += [Bag(clean()[:1] + np.array([3, 0]), True, "", page, False) for page in range(600)]
     decision = fit_bags(names, bags, np.eye(PROFILE))
-    assert decision.weights["hue_minor"] > 0 > decision.weights["clutter"]
+    assert decision.weights["hue_minor"] > 0 > decision.weights["paper_step"]
     alarms = np.mean([decision(dict(zip(names, clean().T, strict=True))).max() > 0 for _ in range(3000)])
     assert FALSE_ALARMS / 2 < alarms < 2 * FALSE_ALARMS
     assert decision.recall > 0.9

@@ -14,7 +14,7 @@ from inkml.models.pair_model import PairModel
 from inkml.scans.boundaries import CUT, LINK, Boundaries, centres_of, relative_heights
 from inkml.scans.describe import Description, weigh_pairs
 from inkml.scans.spread import chance_of_one_ink, variance_factor, whitening_of
-from inkml.writing.layout import CLUTTER, PROBABILITY, SIZE, span_sums
+from inkml.writing.layout import PROBABILITY, SIZE, span_sums
 
 WITNESSES = 16  # the words nearest to a boundary; further off, light and focus have drifted
 SOFTNESS = 0.3  # of a witness's choice of side, as a distance
@@ -164,7 +164,6 @@ def _context_inputs(
         "pieces": np.log10(np.diff(spans)[pairs, 0].min(1)),
         "height": np.log10(relative_heights(page, spans)[pairs].min(1).clip(0.3, 1)),
         "finder_doubt": (doubt[pairs].max(1) - np.median(doubt[boundaries.is_reliable])).clip(0),
-        "clutter": np.sqrt((moments[:, CLUTTER] / size)[pairs].max(1).clip(max=1)),
         "paper_step": np.abs(paper[pairs[:, 0], :3] - paper[pairs[:, 1], :3]).max(1).clip(max=0.5),
         "paper_tint": np.sqrt((np.ptp(around[..., :3], axis=-1).max(1) - 0.02).clip(0, 0.25)),
         "paper_roughness": (around[..., 3].max(1) - 0.15).clip(0, 1),

@@ -27,11 +27,14 @@ FOLDS = 4
 # Few pages make the tail that sets the threshold, and a freer fit learns them by heart.
 PENALTY = 0.07
 CLEAN_WEIGHT = 3.0
-MISLABELLED = (0.005, 0.1)  # of clean pages; and of additions, whose donor may be the same kind of pen
+LABEL_NOISE = (0.005, 0.1)  # of clean pages; and of additions, whose donor may be the same kind of pen
+# Ten times the boundaries cost this much score. A source's pages are all about as long, so a fit would confuse length
+# with capture. It follows from the tail of clean scores, which falls by a factor of e in about 0.3.
+PER_DECADE = -0.7
 SHARPNESS = 2.0  # of the soft maximum over a page's boundaries
 FREE = ("is_cut", "is_link", "minor_support")
 # These can only lower a score, and the rest can only raise it.
-AGAINST = ("boundaries", "finder_doubt", "clutter", "paper_step", "paper_tint", "paper_roughness", "crowded")
+AGAINST = ("finder_doubt", "paper_step", "paper_tint", "paper_roughness", "crowded")
 
 log = logging.getLogger("inkml")
 
@@ -160,7 +163,7 @@ def _fit(names: list[str], bags: Sequence[Bag], centre: np.ndarray) -> tuple[np.
     inputs, starts, owner = (inputs - mean) / scale, sizes.cumsum() - sizes, np.repeat(np.arange(len(bags)), sizes)
     is_altered = np.array([bag.is_altered for bag in bags])
     shares = _shares(bags) * np.where(is_altered, 1, CLEAN_WEIGHT / 2)
-    sign, noise = np.where(is_altered, 1, -1), np.take(MISLABELLED, is_altered)
+    sign, noise = np.where(is_altered, 1, -1), np.take(LABEL_NOISE, is_altered)
 
     def cost(line: np.ndarray) -> tuple[float, np.ndarray]:
         scores, away = inputs @ line[:-1] + line[-1], line[:-1] - centre * scale
@@ -173,7 +176,12 @@ def _fit(names: list[str], bags: Sequence[Bag], centre: np.ndarray) -> tuple[np.
         gradient = np.append(slopes @ inputs + 2 * PENALTY * away, slopes.sum())
         return -shares @ np.log(likelihood) + PENALTY * away @ away, gradient
 
-    bounds = [(None, None) if name in FREE else (None, 0) if name in AGAINST else (0, None) for name in names]
+    bounds: list[tuple[float | None, float | None]] = [
+        (None, None) if name in FREE else (None, 0) if name in AGAINST else (0, None) for name in names
+    ]
+    if "boundaries" in names:
+        fixed = PER_DECADE * LN_10 * scale[names.index("boundaries")]
+        bounds[names.index("boundaries")] = (fixed, fixed)
     first = np.array([0.3 * (name.startswith(("hue", "model"))) for name in names] + [-4])
     line = minimize(cost, first, jac=True, method="L-BFGS-B", bounds=[*bounds, (None, None)]).x
     return line[:-1] / scale, float(line[-1] - line[:-1] @ (mean / scale))
