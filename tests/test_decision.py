@@ -1,10 +1,10 @@
 """Deciding a page: its own noise, fields, scores, and fitting the decision."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
@@ -14,7 +14,7 @@ import inkml
 from inkml.data.simulated import SCAN_SCALE, Phrase, random_text, write_page
 from inkml.data.synthetic import nuisances
 from inkml.features.ink_profile import PROFILE
-from inkml.models.weights import load_model, read_weights, shipped_decision, shipped_path
+from inkml.models.weights import load_model, read_weights, shipped_decision
 from inkml.records import Box
 from inkml.scans.spread import page_spread, squared_lengths
 from inkml.training.decision import FALSE_ALARMS, Bag, fit_bags
@@ -119,17 +119,23 @@ def test_a_page_too_noisy_to_show_another_pen_is_not_clean(one_pen, noise, verdi
     assert "one ink varies" in (result.reason or result.caution)
 
 
-def test_weights_of_format_1_are_judged_by_the_shipped_decision(form, one_pen, tmp_path, caplog):
-    """With half the slope, as after a little fine-tuning."""
-    tensors, header = read_weights(shipped_path("default"))
-    header = {name: value for name, value in header.items() if name != "decision"} | {"format": 1}
-    header["calibration"]["slope"] *= 0.5
-    safetensors.torch.save_file(tensors, path := tmp_path / "old.safetensors", {"inkml": json.dumps(header)})
-    assert load_model(path).decision is None
+def test_the_weights_of_release_0_1_are_judged_by_the_shipped_decision(form, one_pen, caplog):
+    path = Path(__file__).parent / "data/encoder-0.1.safetensors"
+    assert read_weights(path)[1]["format"] == 1 and load_model(path).decision is None
     altered, clean = inkml.Scanner(path)([form[0], one_pen[0]])
     assert (altered.verdict, clean.verdict) == ("mixed_line", "not_differentiated")
     assert altered.model["decision"] == "shipped" and "shipped" in caplog.text
     assert inkml.scan(one_pen[0]).model["decision"] == "own"
+
+
+def test_fine_tuning_on_few_pages_keeps_the_decision_and_its_scale(form, run, tmp_path):
+    pytest.importorskip("hydra")
+    brief = ["data=simulated", "data.documents=10", "model.steps=5", "model.views=1", "logger=none"]
+    assert run("train", "experiment=finetune", *brief, f"hydra.run.dir={tmp_path}")[0] == 0
+    assert "keeping the shipped decision" in (tmp_path / "train.log").read_text()
+    assert load_model(tmp_path / "model.safetensors").decision == shipped_decision()
+    tuned = inkml.scan(form[0], model=tmp_path / "model.safetensors")
+    assert tuned.score == pytest.approx(inkml.scan(form[0]).score, rel=0.15)
 
 
 @given(seed=st.integers(0, 999), scale=st.floats(1, 4), share=st.floats(0, 1))

@@ -15,6 +15,7 @@ from inkml.data.word_set import WordSet, indices_by
 from inkml.features.measure import Measurements
 from inkml.io.documents import open_document
 from inkml.models.writing_finder import finder_path, load_finder
+from inkml.scans.capture import MIN_STROKE_WIDTH
 from inkml.scans.describe import measure_pages
 from inkml.writing.detection import Detection, detect_writing
 from inkml.writing.layout import Layout
@@ -58,6 +59,8 @@ def measured_pages(words: WordSet, chosen: np.ndarray, most: int, fewest: int = 
     files = cached_files(keys, _measure, lambda at: (*places[at], int(keys[at][1][:12], 16)), "measuring")
     for number, (own, file) in enumerate(zip(pages, files, strict=True)):
         for view, (layout, measured) in enumerate(_read(file)):
+            if measured.width.median() < MIN_STROKE_WIDTH:  # a scan would refuse it
+                continue
             if words.labelled[own[0]]:
                 pen, source = _pens(layout, np.array([words.boxes[at] for at in own]), words.pen[own]), ""
             else:

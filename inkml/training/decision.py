@@ -24,6 +24,7 @@ FALSE_ALARMS = 0.025  # of one-pen pages, with each source of pages counting ali
 FEWEST_PAGES, MOST_PAGES = 40, 800
 ADDITIONS = 800  # for each source of pages
 FOLDS = 4
+PLAINLY_TWO_INKS = 0.7  # a score that the tail of one-pen pages reaches once in about 300
 # Few pages make the tail that sets the threshold, and a freer fit learns them by heart.
 PENALTY = 0.07
 CLEAN_WEIGHT = 3.0
@@ -136,9 +137,9 @@ def fit_bags(names: list[str], bags: Sequence[Bag], spread: np.ndarray, start: D
     shares, (weights, bias) = _shares(bags), _fit(names, bags, centre)
     is_altered, is_real = np.array([(bag.is_altered, not bag.is_simulated) for bag in bags]).T
     clean = is_real & ~is_altered
-    # The tail falls off exponentially, and two well-filled quantiles place it better than its last few pages do.
-    fifth, twentieth = np.quantile(scores[clean], (0.8, 0.95), weights=shares[clean], method="inverted_cdf")
-    threshold = fifth + (twentieth - fifth) * np.log(0.2 / FALSE_ALARMS) / np.log(4)
+    threshold = _threshold(scores[clean], shares[clean])
+    clean &= scores < threshold + PLAINLY_TWO_INKS * LN_10  # pages are only mostly in one pen
+    threshold = _threshold(scores[clean], shares[clean])
     return Decision(
         dict(zip(names, (weights / LN_10).round(5).tolist(), strict=True)),
         round(float(bias - threshold) / LN_10, 5),
@@ -147,6 +148,12 @@ def fit_bags(names: list[str], bags: Sequence[Bag], spread: np.ndarray, start: D
         FALSE_ALARMS,
         round(float(np.average(scores[is_altered] > threshold, weights=shares[is_altered])), 4),
     )
+
+
+def _threshold(scores: np.ndarray, shares: np.ndarray) -> float:
+    """The tail falls off exponentially, and two well-filled quantiles place it better than its last few pages do."""
+    fifth, twentieth = np.quantile(scores, (0.8, 0.95), weights=shares, method="inverted_cdf")
+    return float(fifth + (twentieth - fifth) * np.log(0.2 / FALSE_ALARMS) / np.log(4))
 
 
 def _shares(bags: Sequence[Bag]) -> np.ndarray:
