@@ -51,7 +51,7 @@ def struck_out(rgb: np.ndarray, word: Box, rng: np.random.Generator) -> np.ndarr
 def retraced(rgb: np.ndarray, word: Box, rng: np.random.Generator) -> np.ndarray:
     """The word, or a letter or two of it, written over once more."""
     width = min(word.x1 - word.x0, round((word.y1 - word.y0) * rng.choice([0.7, 1.4, 9])))
-    left = int(rng.choice([word.x0, rng.integers(word.x0, word.x1 - width + 1)]))
+    left = int(rng.choice([word.x0, int(rng.integers(word.x0, word.x1 - width + 1))]))
     box = word._replace(x0=left, x1=left + width)
     return _multiplied(rgb, box, np.roll(_transmission(rgb, box), rng.integers(-2, 3, 2), (0, 1)))
 
