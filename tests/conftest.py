@@ -13,6 +13,8 @@ settings.load_profile("quick")
 if os.environ.get("PYTEST_XDIST_WORKER"):
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
+if os.environ.get("INKML_DATA"):  # tests change directory
+    os.environ["INKML_DATA"] = str(Path(os.environ["INKML_DATA"]).resolve())
 
 
 def pytest_addoption(parser):
@@ -98,7 +100,7 @@ def dtype(request):
 def real_data():
     if not os.environ.get("INKML_DATA"):
         pytest.skip("set INKML_DATA to the folder of real data (docs/development.md)")
-    return Path(os.environ["INKML_DATA"]).resolve()
+    return Path(os.environ["INKML_DATA"])
 
 
 @pytest.fixture(scope="session")
