@@ -151,7 +151,7 @@ def _share_with_ink(result: PageResult, mask: np.ndarray, box: Box | None = None
 
 
 def _lost_in(result: PageResult, box: Box, donor: LiftedWord) -> str:
-    """An addition is found if the page is `mixed_line`, and its own line has a positive score where it stands."""
+    """An addition is found if the page is `mixed_line`, it was given an ink, and its line holds two inks."""
 
     def overlap(other: Box) -> int:
         return int((np.minimum(other[2:], box[2:]) - np.maximum(other[:2], box[:2])).clip(0).prod())
