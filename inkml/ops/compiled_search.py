@@ -4,6 +4,7 @@ Float32 products rule out most points, with a margin for their rounding. The few
 float64 by the keys of `distances.rank_keys`, so the result is that of the other back ends.
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -24,11 +25,16 @@ def compiled_search(points: Tensor, mask: Tensor, k: int) -> tuple[Tensor, Tenso
     """Squared distances and indices ``[B, N, k]`` for float64 ``[B, N, D]`` points; `FAR` where there is none."""
     squared, indices = np.full((*mask.shape, k), FAR), np.zeros((*mask.shape, k), np.int64)
     arrays = points.cpu().contiguous().numpy(), mask.cpu().contiguous().numpy(), squared, indices
-    threads = min(torch.get_num_threads(), 1 + mask.numel() // TILE)
-    cuts = np.linspace(0, mask.numel(), threads + 1).astype(np.int64)
-    with ThreadPoolExecutor(threads) as pool:
-        list((pool.map if threads > 1 else map)(lambda a, b: _search(*arrays, a, b), cuts[:-1], cuts[1:]))
+    in_threads(lambda first, last: _search(*arrays, first, last), mask.numel())
     return torch.from_numpy(squared).to(points.device), torch.from_numpy(indices).to(points.device)
+
+
+def in_threads(work: Callable[[int, int], None], rows: int) -> None:
+    """Share out ``work(first, last)`` among as many threads as torch may use."""
+    threads = min(torch.get_num_threads(), 1 + rows // TILE)
+    cuts = np.linspace(0, rows, threads + 1).astype(np.int64)
+    with ThreadPoolExecutor(threads) as pool:
+        list((pool.map if threads > 1 else map)(work, cuts[:-1], cuts[1:]))
 
 
 @kernel
@@ -77,7 +83,7 @@ def _search_set(
                 hits = _list_within(score, minima, limit, groups, found)
                 if hits:
                     others = present[tile * width :]
-                    _merge(points, point, others, found[:hits], squared[point], keys[row], exact, merged)
+                    merge_nearest(points, point, others, found[:hits], squared[point], keys[row], exact, merged)
         for row in range(rows):
             for slot in range(k):
                 if squared[present[block + row], slot] < FAR:
@@ -198,7 +204,7 @@ def _list_within(
 
 
 @kernel
-def _merge(
+def merge_nearest(
     points: np.ndarray,
     point: int,
     others: np.ndarray,

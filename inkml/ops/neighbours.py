@@ -1,5 +1,6 @@
 """Exact nearest and reverse nearest neighbours."""
 
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import NamedTuple, get_args
 
@@ -101,7 +102,11 @@ def search(sets: PointSets, k: int, backend: Backend) -> tuple[Tensor, Tensor]:
         from inkml.ops.compiled_search import compiled_search
 
         return compiled_search(sets.points, sets.mask, k)
-    return _search_with_tensors(sets, k, backend)
+    if backend == "tree":
+        from inkml.ops.tree_search import tree_search
+
+        return _search_each(sets, k, tree_search)
+    return _search_each(sets, k, _search_with_faiss) if backend == "faiss" else _search_with_tensors(sets, k)
 
 
 def _choose_backend(points: Tensor, k: int) -> Backend:
@@ -118,23 +123,32 @@ def _choose_backend(points: Tensor, k: int) -> Backend:
     return "faiss" if faiss.get_num_gpus() else "torch"
 
 
-def _search_with_tensors(sets: PointSets, k: int, backend: Backend) -> tuple[Tensor, Tensor]:
-    batch, count = sets.mask.shape
-    squared = sets.points.new_full((batch, count, k), FAR)
-    indices = torch.zeros_like(squared, dtype=torch.int64)
-    if backend == "torch":
-        own = torch.arange(count, device=squared.device)
-        left, right = distance_factors(sets.points, sets.mask)
-        for some, rows in block_slices(batch, count, count, own.device):
-            block = squared_distances(left[some, rows], right[some])
-            squared[some, rows], indices[some, rows] = _nearest(block, own[rows], k)
-        return squared, indices
-    for b in range(batch):
-        present = sets.mask[b].nonzero()[:, 0]
-        if len(present) == count:
-            squared[b], indices[b] = _search_large(sets.points[b], k, backend)
-        elif width := min(k, len(present)):
-            squared[b, present, :width], found = _search_large(sets.points[b, present], width, backend)
+def _no_neighbours(sets: PointSets, k: int) -> tuple[Tensor, Tensor]:
+    squared = sets.points.new_full((*sets.mask.shape, k), FAR)
+    return squared, torch.zeros_like(squared, dtype=torch.int64)
+
+
+def _search_with_tensors(sets: PointSets, k: int) -> tuple[Tensor, Tensor]:
+    (batch, count), (squared, indices) = sets.mask.shape, _no_neighbours(sets, k)
+    own = torch.arange(count, device=squared.device)
+    left, right = distance_factors(sets.points, sets.mask)
+    for some, rows in block_slices(batch, count, count, own.device):
+        block = squared_distances(left[some, rows], right[some])
+        squared[some, rows], indices[some, rows] = _nearest(block, own[rows], k)
+    return squared, indices
+
+
+def _search_each(
+    sets: PointSets, k: int, search_one: Callable[[Tensor, int], tuple[Tensor, Tensor]]
+) -> tuple[Tensor, Tensor]:
+    if len(sets.mask) == 1 and sets.mask.numel() and sets.mask.all():  # which saves a copy
+        squared, indices = search_one(sets.points[0], k)
+        return squared[None], indices[None]
+    squared, indices = _no_neighbours(sets, k)
+    for b, mask in enumerate(sets.mask):
+        present = mask.nonzero()[:, 0]
+        if width := min(k, len(present)):
+            squared[b, present, :width], found = search_one(sets.points[b, present], width)
             indices[b, present, :width] = present[found]
     return squared, indices
 
@@ -151,22 +165,21 @@ def _squared_gaps(points: Tensor, rows: Tensor, origins: Tensor) -> Tensor:
     return gaps @ torch.ones_like(points[0])
 
 
-def _search_large(points: Tensor, k: int, backend: Backend) -> tuple[Tensor, Tensor]:
-    """Rank an index's shortlists exactly, widening those that may have missed a neighbour or cut through a tie."""
-    index, pending = shortlists.faiss_index(points) if backend == "faiss" else shortlists.tree_index(points)
+def _search_with_faiss(points: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Rank FAISS's shortlists exactly, widening those that may have missed a neighbour or cut through a tie."""
+    index, pending = shortlists.faiss_index(points), torch.arange(len(points), device=points.device)
     squared = points.new_empty(len(points), k)
     indices = torch.empty_like(squared, dtype=torch.int64)
     budget = 64 * block_elements(torch.device("cpu"))
-    width = k + (3 if backend == "faiss" else 2)  # the point itself, and what shows that no tie was cut
+    width = k + 3  # the point itself, and what shows that no tie was cut
     while len(pending) and width <= min(len(points), shortlists.MAX_WIDTH):
         unproven = []
         for rows in pending.split(max(1, min(4096, budget // (width * points.shape[1])))):
-            candidates, bound, measured = index(rows, width)
-            gaps = _squared_gaps(points, candidates, points[rows, None]) if measured is None else measured
+            candidates, bound = index(rows, width)
+            gaps = _squared_gaps(points, candidates, points[rows, None])
             keys = rank_keys(gaps.masked_fill(candidates == rows[:, None], FAR), candidates)
             indices.index_copy_(0, rows, nearest := smallest(keys, k) & INDEX_MASK)
-            # Keys keep only nine digits. Measured gaps are in order already, after a 0 for the point itself.
-            exact = _squared_gaps(points, nearest, points[rows, None]) if measured is None else measured[:, 1 : k + 1]
+            exact = _squared_gaps(points, nearest, points[rows, None])  # keys keep only nine digits
             squared.index_copy_(0, rows, exact)
             unproven.append(rows[exact[:, -1] * (1 + 1e-8) >= bound])
         pending, width = torch.cat(unproven), width * 4

@@ -1,4 +1,4 @@
-"""Neighbour indexes for one large point set. They only propose candidates; `neighbours` ranks them."""
+"""FAISS, for one large point set. It only proposes candidates; `neighbours` ranks them."""
 
 import threading
 from collections.abc import Callable
@@ -13,11 +13,6 @@ MAX_WIDTH = 2048  # the most that FAISS returns on a GPU
 class Shortlist(NamedTuple):
     indices: Tensor  # [M, width]
     bound: Tensor  # [M]: no point left off the list has a smaller squared distance
-    squared: Tensor | None = None  # [M, width], in order, if the index measures them in full precision
-
-
-#: A search for some rows and a width; and all the rows, in the order in which they are best asked for.
-Index = tuple[Callable[[Tensor, int], Shortlist], Tensor]
 
 
 _per_thread = threading.local()
@@ -32,8 +27,8 @@ def _gpu_resources() -> Any:
     return _per_thread.resources
 
 
-def faiss_index(points: Tensor) -> Index:
-    """Brute-force search in float32, on the GPU if both the points and the FAISS build allow it."""
+def faiss_index(points: Tensor) -> Callable[[Tensor, int], Shortlist]:
+    """Brute-force search for some rows and a width, in float32; on the GPU if the points and the build allow it."""
     try:
         import faiss
     except ImportError as error:
@@ -54,18 +49,4 @@ def faiss_index(points: Tensor) -> Index:
         error = rounding * (2 * points[rows].square().sum(1) + last)
         return Shortlist(torch.from_numpy(indices).to(points.device), last - error)
 
-    return search, torch.arange(len(points), device=points.device)
-
-
-def tree_index(points: Tensor) -> Index:
-    """A k-d tree, which beats brute force in few dimensions."""
-    from scipy.spatial import KDTree
-
-    tree = KDTree(points.cpu().numpy(), leafsize=24, balanced_tree=False)
-
-    def search(rows: Tensor, width: int) -> Shortlist:
-        distances, indices = tree.query(tree.data[rows.cpu().numpy()], width, workers=torch.get_num_threads())
-        squared = torch.from_numpy(distances).square_().to(points)
-        return Shortlist(torch.from_numpy(indices).to(points.device), squared[:, -1], squared)
-
-    return search, torch.from_numpy(tree.indices).to(points.device)  # leaf by leaf, which stays in cache
+    return search
