@@ -120,7 +120,8 @@ def _assign(lifted: Tensor, weights: Tensor, centres: Tensor, margins: Tensor) -
 
 def _cluster_sums(lifted: Tensor, members: Tensor, totals: Tensor) -> Tensor:
     sums = torch.bmm(members.flatten(1, 2), lifted.mT).view(*members.shape[:3], lifted.shape[1])
-    return torch.cat([totals[:, :, None] - sums.sum(2, keepdim=True), sums], 2)
+    others = sums if sums.shape[2] == 1 else sums.sum(2, keepdim=True)
+    return torch.cat([totals[:, :, None] - others, sums], 2)
 
 
 def _lloyd(lifted: Tensor, weights: Tensor, totals: Tensor, centres: Tensor, limit: Tensor, iterations: int) -> Tensor:
@@ -132,8 +133,8 @@ def _lloyd(lifted: Tensor, weights: Tensor, totals: Tensor, centres: Tensor, lim
     eager = is_synchronous(centres.device)
     for iteration in range(1, iterations + 1):
         sums = _cluster_sums(lifted, _assign(lifted, weights, centres, margins), totals)
-        sums, sizes = sums.split([centres.shape[3], 1], 3)
-        moved = sums / sizes
+        sizes = sums[..., -1:]
+        moved = sums[..., :-1] / sizes
         looks, steps = eager or iteration % LOOK_EVERY == 0 or iteration == iterations, moving
         if not looks:  # a subset with an empty cluster stands still until the next look
             steps = moving & sizes.all(2, keepdim=True)

@@ -90,13 +90,15 @@ def p2p_of_sets(sets: PointSets, labels: Tensor, clusters: int | None = 2) -> Te
     to_other = torch.full_like(sets.points[..., 0], FAR)
     for label in labels[sets.mask].unique()[:-1] if clusters is None else range(clusters - 1):
         sides = [_gathered(sets.points, sets.mask & each) for each in (labels == label, labels > label)]
-        (rows, own, is_own), (columns, others, is_other) = sides
+        (rows, own, is_own, heights), (columns, others, is_other, widths) = sides
         of_rows, of_columns = (torch.full_like(each[..., 0], FAR) for each in (own, others))
         left, right = left_factor(own, is_own), right_factor(others, is_other)
         for some, run in block_slices(len(left), left.shape[1], right.shape[1], left.device):
-            block = left[some, run] @ right[some].mT
-            of_rows[some, run] = block.amin(2)
-            torch.minimum(of_columns[some], block.amin(1), out=of_columns[some])
+            run, used = slice(run.start, min(run.stop, max(heights[some]))), slice(max(widths[some]))
+            if run.start < run.stop:
+                block = left[some, run] @ right[some, used].mT
+                of_rows[some, run] = block.amin(2)
+                of_columns[some, used].clamp_(max=block.amin(1))
         to_other.scatter_reduce_(1, rows, of_rows, "amin").scatter_reduce_(1, columns, of_columns, "amin")
     return mean_gap(to_other.clamp_(min=0), sets.mask)
 
@@ -111,10 +113,10 @@ def _nearest_in_another_cluster(sets: PointSets, labels: Tensor) -> tuple[Tensor
     return partners, sets.mask & (squared < FAR / 2)
 
 
-def _gathered(points: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each set's chosen points moved to the front: their indices, the points, and which are not padding."""
-    most = max(1, int(chosen.sum(1).max()))
-    order = (~chosen).byte().argsort(stable=True)[:, :most]
+def _gathered(points: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor, list[int]]:
+    """Each set's chosen points moved to the front: their indices, the points, which are not padding, and how many."""
+    counts = chosen.sum(1).clamp_(min=1).tolist()
+    order = (~chosen).byte().argsort(stable=True)[:, : max(counts)]
     flat = order + points.shape[1] * torch.arange(len(points), device=points.device)[:, None]
     moved = points.flatten(0, 1).index_select(0, flat.flatten()).unflatten(0, order.shape)
-    return order, moved, chosen.gather(1, order)
+    return order, moved, chosen.gather(1, order), counts

@@ -48,17 +48,18 @@ class Band:
 
     def _tiles(self, each_pair_once: bool) -> Iterator[tuple[slice, slice, slice, Tensor]]:
         """Rows, their windows, their band, and the squared distances from the rows to the band."""
+        height = 2 * TILE if each_pair_once else TILE  # the band is then half as wide
         for first in range(0, len(self.points), TILE * TILES_TOGETHER):
             own = self.points[first : first + TILE * TILES_TOGETHER]
             origin, whole = own.mean(0), self._around(first, first + len(own))[1]
             left, right = left_factor(own - origin), right_factor(self.points[whole] - origin)
-            for top in range(0, len(own), TILE):
-                rows = slice(first + top, first + min(top + TILE, len(own)))
+            for top in range(0, len(own), height):
+                rows = slice(first + top, first + min(top + height, len(own)))
                 windows, band = self._around(rows.start, rows.stop)
                 band = slice(max(band.start, rows.start), band.stop) if each_pair_once else band
                 if band.start < band.stop:
                     columns = slice(band.start - whole.start, band.stop - whole.start)
-                    yield rows, windows, band, squared_distances(left[top : top + TILE], right[columns])
+                    yield rows, windows, band, squared_distances(left[top : top + height], right[columns])
 
     def measure(self, with_neighbours: bool, labels: Tensor | None, origins: np.ndarray) -> Tensor | None:
         """List each point's candidates, and give the P2P distances for ``[W, U]`` labels that start at ``origins``."""
@@ -115,22 +116,31 @@ def _nearest_of_other_cluster(
 ) -> None:
     """Lower ``found`` from the tile of distances whose corner is at points ``top`` and ``left``."""
     kind, never = table.dtype.type, np.iinfo(table.dtype).max
-    barred = np.empty((2, labels.shape[1]), table.dtype)
+    barred, lowest = np.empty(table.shape[1], table.dtype), np.empty(table.shape[1], table.dtype)
+    rows = np.empty(len(table) + 4, np.uint64)
+    # Each pair is met once: a row's minimum is its point's, and its values lower those of the later points.
     for w in range(len(starts)):
-        start, stop, origin = starts[w], stops[w], origins[w]
-        own, nearest = labels[w, start - origin : stop - origin], found[w, start - origin : stop - origin]
-        first = max(start, top)
-        for j in range(first - start, len(own)):
-            barred[0, j], barred[1, j] = never * (own[j] == 0), never * (own[j] != 0)
-        # Each pair is met once: a row's minimum is its point's, and its values lower those of the later points.
-        for point in range(first, min(stop, top + len(table))):
-            at = point - start
-            row, bars, later = table[point - top, point - left : stop - left], barred[own[at], at:], nearest[at:]
-            least = later[0]
-            for j in range(len(row)):
-                distance = kind(row[j] | bars[j])
-                least, later[j] = min(least, distance), min(later[j], distance)
-            later[0] = least
+        first, stop, origin = max(starts[w], top), stops[w], origins[w]
+        own, nearest = labels[w, first - origin : stop - origin], found[w, first - origin : stop - origin]
+        for label in range(2):
+            count, skipped, shift = 0, np.uint64(first - left), np.uint64(first - top)
+            for at in range(min(len(own), top + len(table) - first)):
+                rows[count] = at
+                count += own[at] == label
+            rows[count : count + 3] = rows[max(count - 1, 0)]
+            for j in range(len(own)):
+                barred[j], lowest[j] = never * (own[j] == label), never
+            for at in range(0, count, 4):  # four rows share their loads and stores
+                a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+                p, q, r, s = nearest[a], nearest[b], nearest[c], nearest[d]
+                for j in range(len(own)):
+                    column, bar = skipped + np.uint64(j), barred[j]
+                    e, f = kind(table[shift + a, column] | bar), kind(table[shift + b, column] | bar)
+                    g, h = kind(table[shift + c, column] | bar), kind(table[shift + d, column] | bar)
+                    p, q, r, s, lowest[j] = min(p, e), min(q, f), min(r, g), min(s, h), min(lowest[j], e, f, g, h)
+                nearest[a], nearest[b], nearest[c], nearest[d] = p, q, r, s
+            for j in range(len(own)):
+                nearest[j] = min(nearest[j], lowest[j])
 
 
 @kernel
