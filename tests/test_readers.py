@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from scipy.io import savemat
 
+from inkml.io.colour import to_srgb
 from inkml.io.documents import find_documents, open_document
 from inkml.io.tables import read_regions
 from inkml.records import Box, InputError
@@ -177,6 +178,14 @@ def test_icc_profile_is_applied(tmp_path):
     )
     assert np.abs(np.asarray(expected, int) - RGB).mean() > 5
     np.testing.assert_allclose(read(tmp_path / "a.tif").rgb(), expected, atol=2)
+
+
+@pytest.mark.parametrize("levels", [1, 6, 256])
+def test_a_large_page_gets_the_same_colours_from_its_table(levels, monkeypatch):
+    pixels = np.random.default_rng(0).integers(0, levels, (400, 700, 4), np.uint8) | np.uint8([0, 0, 0, 255])
+    expected = to_srgb(pixels, "rgb", profile := imagecodecs.cms_profile("adobergb"))
+    monkeypatch.setattr("inkml.io.colour.WORTH_A_TABLE", 0)
+    np.testing.assert_array_equal(to_srgb(pixels, "rgb", profile), expected)
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
