@@ -65,6 +65,13 @@ def test_filters_match_scipy(height, width, rows, columns):
     np.testing.assert_allclose(filters.blur(tensor, 1.2), ndimage.gaussian_filter(image, 1.2, mode="nearest", radius=3))
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (1, 5), (4, 1), (6, 7)])
+@pytest.mark.parametrize("kind", [np.uint8, np.float32])
+def test_pixels_become_planes(shape, kind, device):
+    pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3)).astype(kind)[::-1]
+    np.testing.assert_array_equal(filters.planes_of(pixels, device).cpu(), pixels.transpose(2, 0, 1))
+
+
 def test_local_binary_pattern():
     assert local_binary_pattern(torch.tensor([[9.0, 0, 0], [0, 5, 5], [0, 0, 0]]))[1, 1] == 0b1001
 

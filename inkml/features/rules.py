@@ -14,7 +14,7 @@ BYTE_SUM = 0x0101010101010101
 
 def find_rules(dark: Tensor, tiles: Tiles) -> Tensor:
     """``[H, W]``: on or beside a rule, in either direction."""
-    return _along_rows(dark, tiles) | _along_rows(dark.T.contiguous(), tiles.transposed()).T
+    return _along_rows(dark, tiles) | _along_rows(dark.T.contiguous(), tiles.transposed()).T.contiguous()
 
 
 def _counts(mask: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from inkml.features.filters import dilate, resize
+from inkml.features.filters import as_float, dilate, resize
 from inkml.features.rules import find_rules
 from inkml.features.tiles import CELL, GUTTER, Tiles, by_cell, cell_sums, over_cells
 
@@ -33,19 +33,25 @@ def luma(rgb: Tensor) -> Tensor:
     return (rgb[0] * LUMA[0]).add_(rgb[1], alpha=LUMA[1]).add_(rgb[2], alpha=LUMA[2])
 
 
+def within_strokes(darkness: Tensor, peak: Tensor, floor: float) -> Tensor:
+    """Deeper than 40% of the ``peak`` nearby, where that is above ``floor``."""
+    # A CPU compares faster into floats than into booleans.
+    return functional.threshold(peak, floor, math.inf).mul_(0.4).lt_(darkness).bool()
+
+
 def find_strokes(tiles: Tiles) -> Strokes:
     paper = local_paper(tiles)
-    absorption = (paper - tiles.rgb).div_(paper).mul_(tiles.inside.float())
+    absorption = (paper - tiles.rgb).div_(paper).mul_(as_float(tiles.inside))
     darkness = luma(absorption)
     peak = dilate(darkness, 2)
-    dark = (darkness > 0.4 * peak) & (peak > MIN_DARKNESS)
+    dark = within_strokes(darkness, peak, MIN_DARKNESS)
     clear = tiles.inside & ~find_rules(dark, tiles)
     dark &= clear
     # Faint marks count only where the crop holds nothing stronger.
     strong, count = tiles.quantile(255 * peak[::2, ::2], dark[::2, ::2], 0.8)
     floor = (0.4 / 255 * strong).where(count > 1, MIN_DARKNESS)
     dark &= (by_cell(peak) > over_cells(floor[tiles.owner])).flatten(0, 1)
-    clear &= ~dilate(dark & (tiles.pieces == 0), 1)
+    clear &= ~dilate(dark & ~tiles.pieces.bool(), 1)
     return Strokes(paper, absorption, darkness, peak, dark & clear, clear)
 
 
@@ -53,8 +59,8 @@ def local_paper(tiles: Tiles) -> Tensor:
     """The paper's colour at each pixel, filled in under the strokes from the paper around them in the same crop."""
     grey = luma(tiles.rgb)
     level = tiles.quantile(grey[::4, ::4], tiles.inside[::4, ::4], 0.6)[0].float()[tiles.owner]
-    marked = (by_cell(grey) < over_cells(0.78 * level)).flatten(0, 1) & tiles.inside
-    bare = (tiles.inside & ~dilate(marked, 2)).float()
+    marked = by_cell(grey).lt_(over_cells(0.78 * level)).bool().flatten(0, 1) & tiles.inside
+    bare = as_float(tiles.inside & ~dilate(marked, 2))
     cells = torch.cat([cell_sums(tiles.rgb * bare), cell_sums(bare)[None]])
     # Where a crop has no bare paper at all, its brighter pixels stand in.
     cells += 1e-4 * torch.cat([level.expand(3, -1, -1), torch.ones_like(level)[None]])
@@ -80,7 +86,7 @@ def stroke_widths(strokes: Strokes, tiles: Tiles) -> Tensor:
     """``[tiles]``: the mean width in pixels at half the stroke's depth, as twice the area over the outline."""
     depth = strokes.darkness / dilate(strokes.peak, 2).clamp_(min=MIN_DARKNESS)
     cover = depth.mul_(4).sub_(1.5).clamp_(0, 1)
-    near = (dilate(strokes.mask, 2) & strokes.clear).float()
+    near = as_float(dilate(strokes.mask, 2) & strokes.clear)
     down, across = (cover - cover.roll(1, dim) for dim in (0, 1))
     outline = down.square_().addcmul_(across, across).add_(1e-12).sqrt_()  # the root of 0 is slow on a CPU
     area, length = tiles.totals(torch.stack([cell_sums(each.mul_(near)) for each in (cover, outline)]))[:-1].T
@@ -89,8 +95,8 @@ def stroke_widths(strokes: Strokes, tiles: Tiles) -> Tensor:
 
 def paper_statistics(strokes: Strokes, tiles: Tiles) -> Tensor:
     """``[tiles, 4]``: the paper's mean colour, and its roughness. On patterned paper the ink's colour is uncertain."""
-    bare = (~dilate(strokes.mask, 2) & strokes.clear)[::2, ::2].float()
-    rough = strokes.absorption[:, ::2, ::2].contiguous().abs_().amax(0).clamp_(max=0.2)
+    bare = as_float((~dilate(strokes.mask, 2) & strokes.clear)[::2, ::2])
+    rough = strokes.absorption[:, ::2].abs().amax(0).clamp_(max=0.2)[:, ::2]
     cells = cell_sums(torch.stack([rough * bare, bare]), CELL // 2)
     colour, inside = (each[..., GUTTER::CELL, GUTTER::CELL] for each in (strokes.paper, tiles.inside[None]))
     sums = tiles.totals(torch.cat([colour * inside, cells, inside]))[:-1]

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inkml.features.filters import planes_of
 from inkml.ops.devices import upload
 from inkml.ops.segments import Segments
 from inkml.records import Box
@@ -78,10 +79,10 @@ class Tiles:
             boxes.append(box := Box(x, y, x + crop.shape[1], y + crop.shape[0]))
             owner[row : row + rows, column : column + columns] = number
             rgb[box.slices], masks[0][box.slices], masks[1][box.slices] = crop, 1 if own is None else own, 1
-        pixels, layers, owners, bounds = (
-            upload(torch.from_numpy(each), device) for each in (rgb, masks, owner, np.array([*boxes, (0, 0, 1, 1)]))
+        layers, owners, bounds = (
+            upload(torch.from_numpy(each), device) for each in (masks, owner, np.array([*boxes, (0, 0, 1, 1)]))
         )
-        planes = pixels.permute(2, 0, 1).contiguous().float()
+        planes = planes_of(rgb, device).float()
         order, counts = owner.argsort(None, kind="stable"), np.bincount(owner.ravel())
         return cls(planes, layers[0], layers[1].bool(), owners.long(), bounds, boxes, order, counts)
 
@@ -103,7 +104,9 @@ class Tiles:
     def quantile(self, levels: Tensor, chosen: Tensor, share: float) -> tuple[Tensor, Tensor]:
         """Each tile's quantile of the chosen ``levels``, 0 to 255, and their count. Both images may be thinned out."""
         side = len(levels) // len(self.owner)
-        bins = by_cell(levels.round().clamp_(0, LEVELS - 1).long(), side) + over_cells(self.owner * LEVELS, side)
+        bins = by_cell(levels.contiguous().round().clamp_(0, LEVELS - 1).long(), side) + over_cells(
+            self.owner * LEVELS, side
+        )
         # Sums of integers are exact in any order.
         counts = torch.zeros(len(self.bounds) * LEVELS, dtype=torch.int32, device=levels.device)
         running = counts.scatter_add_(0, bins.flatten(), chosen.int().flatten()).view(-1, LEVELS).cumsum(1)

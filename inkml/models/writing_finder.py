@@ -35,7 +35,8 @@ def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequ
 
 def doubled(maps: Tensor) -> Tensor:
     """``[*, H, W]`` to ``[*, 2 H, 2 W]``."""
-    return torch.stack([maps, maps], -1).flatten(-2).repeat_interleave(2, -2)
+    wide = torch.stack([maps, maps], -1).flatten(-2)
+    return torch.stack([wide, wide], -2).flatten(-3, -2)
 
 
 def _near_marks(marked: np.ndarray) -> np.ndarray:
@@ -78,10 +79,12 @@ class WritingFinder(nn.Module):
         x = x + self.context(x)
         for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
             x = up(functional.interpolate(narrow(x), scale_factor=2).add_(levels.pop()))
-        # The head and a pixel shuffle, written so that channels stay last.
-        logits = functional.linear(x.permute(0, 2, 3, 1), self.head.weight.flatten(1), self.head.bias)
-        writing = torch.stack([logits[..., :2].flatten(2), logits[..., 2:4].flatten(2)], 2).flatten(1, 2)
-        return writing, logits[..., 4]
+        # The head and a pixel shuffle, in the forms that a CPU does fastest.
+        assert self.head.bias is not None
+        head = self.head.weight.flatten(1).expand(len(x), -1, -1)
+        logits = torch.baddbmm(self.head.bias[:, None], head, x.flatten(2)).unflatten(2, x.shape[2:])
+        writing = torch.stack([logits[:, 0:4:2].transpose(1, 2), logits[:, 1:4:2].transpose(1, 2)], -1)
+        return writing.flatten(3).flatten(1, 2), logits[:, 4]
 
     @torch.no_grad()
     def probabilities(self, absorption: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,16 +118,22 @@ class WritingFinder(nn.Module):
         together = 1 if pages.is_cpu else max(1, BATCH_PIXELS // (height * width))  # a CPU's caches hold no more
         rows, maps = STRIDE * max(32, STRIP_PIXELS // (STRIDE * width)), pages.new_empty(len(pages), 2, height, width)
         for some, target in zip(pages.split(together), maps.split(together), strict=True):
-            size = (len(some), 3, height + -height % STRIDE, width + -width % STRIDE)
-            padded = torch.empty(size, device=pages.device, memory_format=torch.channels_last).zero_()
-            # Training tiles were resampled and never brighter than their paper; crisp print would be new.
-            torch.add(blur(some.clamp(min=0), 0.5), 0.02, out=padded[..., :height, :width])
+            padded = self._input(some)
             for top in range(0, height, rows):
                 above, count = min(top, STRIP_MARGIN), min(rows, height - top)
-                fine, coarse = self(padded[:, :, top - above : top + rows + STRIP_MARGIN])
-                for channel, each in enumerate((fine.sigmoid_(), doubled(coarse.sigmoid()))):
+                fine, coarse = (each.float() for each in self(padded[:, :, top - above : top + rows + STRIP_MARGIN]))
+                for channel, each in enumerate((fine.sigmoid_(), doubled(coarse.sigmoid_()))):
                     target[:, channel, top : top + count] = each[:, above : above + count, :width]
         return maps
+
+    def _input(self, pages: Tensor) -> Tensor:
+        """In whole cells, with the channels last. One plane at a time is faster, and takes less memory."""
+        height, width = pages.shape[-2:]
+        padded = self.head.weight.new_zeros(len(pages), height + -height % STRIDE, width + -width % STRIDE, 3)
+        for channel, plane in enumerate(pages.unbind(1)):
+            # Training tiles were resampled and never brighter than their paper; crisp print would be new.
+            padded[:, :height, :width, channel] = blur(plane.clamp(min=0), 0.5).add_(0.02).to(padded.dtype)
+        return padded.permute(0, 3, 1, 2)
 
     def fused(self) -> "WritingFinder":
         """Fold each batch norm into its convolution, for inference only."""

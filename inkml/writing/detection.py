@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inkml.features.filters import as_float
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box
 from inkml.writing.blobs import label_blobs, smeared, without_rules
@@ -63,8 +64,8 @@ def _maps(absorption: Tensor, plain: Tensor, finder: WritingFinder) -> np.ndarra
     writing, stamp = finder.probabilities(absorption)
     maps = torch.empty(len(plain), 4, *plain.shape[1:], dtype=torch.uint8, device=plain.device)
     maps[:, 0] = marks_of(darkness)
-    for at, level in enumerate((writing.mul_(plain), darkness.clamp_(0, 1), stamp), 1):
-        maps[:, at] = level.mul_(CERTAIN).add_(0.5)
+    for at, level in enumerate((writing.mul_(as_float(plain)), darkness.clamp_(0, 1), stamp), 1):
+        maps[:, at] = level.mul_(CERTAIN).add_(0.5).short()  # a CPU is slow to make bytes of floats
     return maps.cpu().numpy()
 
 

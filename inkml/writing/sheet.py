@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from inkml.features.filters import blur, dilate, erode, resize
-from inkml.features.strokes import luma
+from inkml.features.filters import blur, dilate, erode, planes_of, resize
+from inkml.features.strokes import luma, within_strokes
 from inkml.ops.devices import upload
 from inkml.writing.scale import choose_shrink, shrunk
 
@@ -28,25 +28,27 @@ class FlatPage:
 
 def paper_of(rgb: Tensor) -> Tensor:
     """The paper at a quarter of the size: a closing, which removes strokes and keeps the sheet's edges."""
-    cells = functional.avg_pool2d(dilate(rgb, 1).float(), 4, ceil_mode=True)
+    # With the columns taken as channels, whole rows are averaged at once, which is several times faster.
+    rows = functional.avg_pool2d(dilate(rgb, 1).float()[:, :, None].permute(0, 3, 1, 2), (4, 1), ceil_mode=True)
+    cells = functional.avg_pool2d(rows[..., 0].mT, (1, 4), ceil_mode=True)
     return blur(erode(dilate(cells, 2), 2), 0.7)
 
 
 def absorption_of(rgb: Tensor, paper: Tensor | None = None) -> Tensor:
     paper = paper_of(rgb) if paper is None else paper
     paper = resize(paper, *rgb.shape[1:])
-    return (paper - rgb).div_(paper.clamp(min=DARKEST_PAPER)).clamp_(min=-0.2)
+    missing = rgb.to(paper.dtype, copy=True)
+    return torch.sub(paper, missing, out=missing).div_(paper.clamp_(min=DARKEST_PAPER)).clamp_(min=-0.2)
 
 
 def darkness_of(absorption: Tensor) -> Tensor:
     """``[3, ...]`` to ``[...]``. Red and yellow ink is bright, and counts by its darkest channel."""
-    return torch.maximum(luma(absorption), 0.7 * absorption.amax(0))
+    return luma(absorption).clamp_(min=absorption.amax(0).mul_(0.7))
 
 
 def marks_of(darkness: Tensor, floor: float = 0.15) -> Tensor:
     """Every stroke, printed or written, down to 40% of its depth."""
-    peak = dilate(darkness, 2)
-    return (darkness > 0.4 * peak) & (peak > floor)
+    return within_strokes(darkness, dilate(darkness, 2), floor)
 
 
 def find_sheet(paper: Tensor) -> Tensor | None:
@@ -85,15 +87,15 @@ def _inside_edges(outline: np.ndarray, sharp: np.ndarray) -> np.ndarray:
 
 
 def flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
-    pixels = upload(torch.from_numpy(shrunk(rgb, shrink)), device).permute(2, 0, 1).contiguous()
+    pixels = planes_of(shrunk(rgb, shrink), device)
     height, width = pixels.shape[1:]
     paper = paper_of(pixels)
     absorption, sheet = absorption_of(pixels, paper), find_sheet(paper)
     if sheet is not None:
-        absorption *= resize(sheet[None].float(), height, width) > 0.99
+        absorption *= resize(sheet[None].float(), height, width).gt_(0.99)
     level = luma(paper)
     solid = dilate(level < SOLID * dilate(level, 3), 2)
-    return FlatPage(absorption, resize(solid[None].float(), height, width)[0] < 0.5, shrink)
+    return FlatPage(absorption, resize(solid[None].float(), height, width)[0].lt_(0.5).bool(), shrink)
 
 
 def flatten(rgb: np.ndarray, device: torch.device, coarse: bool = False) -> FlatPage:
