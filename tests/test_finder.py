@@ -21,7 +21,7 @@ from inkml.models.writing_finder import WritingFinder, load_finder, read_finder
 from inkml.records import Box
 from inkml.training.writing_finder import FinderDataModule, FinderModule
 from inkml.writing.detection import _with_page_prior, detect_writing
-from inkml.writing.scale import choose_shrink, thin_stroke_width
+from inkml.writing.scale import choose_shrink, shrunk, thin_stroke_width
 from inkml.writing.sheet import darkness_of, flatten, marks_of
 from inkml.writing.words import SURE_IF_LONG
 
@@ -78,6 +78,13 @@ def test_hairlines_do_not_set_the_scale(form):
     squared[::30] = squared[:, ::30] = 60
     assert thin_stroke_width(squared) < 1.5
     assert choose_shrink(squared) == 2
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (5, 301), (200, 98)])
+def test_a_page_shrinks_to_the_means_of_its_squares(shape):
+    page, (rows, columns) = np.random.default_rng(0).integers(0, 256, (*shape, 3), np.uint8), np.array(shape) // 3
+    squares = page[: 3 * rows, : 3 * columns].reshape(rows, 3, columns, 3, 3)
+    np.testing.assert_array_equal(shrunk(page, 3), squares.mean((1, 3)).round())
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 300), (300, 2), (17, 33)])

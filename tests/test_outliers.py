@@ -49,6 +49,16 @@ def test_ties_break_by_index(name, backend, device):
     np.testing.assert_allclose(result.cpu(), getattr(reference, name)(x, 10), rtol=1e-6)
 
 
+@pytest.mark.parametrize("k", [1, 20, 200])
+@pytest.mark.parametrize("kind", ["cloud", "piles", "all equal", "far apart"])
+def test_a_deep_tree_finds_the_same_neighbours(kind, k):
+    x = cloud(0, 2, 1500, 3)
+    x = {"cloud": x, "piles": x.round(), "all equal": 0 * x, "far apart": x + 100 * x.round()}[kind]
+    mask = torch.arange(1500) < torch.tensor([[1500], [150]])
+    found, expected = (ops.knn(x, k, mask, backend) for backend in ("tree", "numba"))
+    torch.testing.assert_close(found, expected)
+
+
 def test_lof_matches_scikit_learn():
     x = cloud(0, 800, 33)
     np.testing.assert_allclose(ops.lof(x), -LocalOutlierFactor(20).fit(x).negative_outlier_factor_, rtol=1e-8)

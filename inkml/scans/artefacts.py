@@ -153,7 +153,7 @@ def _grain(tiles: Tiles) -> list[float]:
     for _ in range(3):
         detail = np.abs(np.diff(np.diff(planes, axis=2), axis=3)).reshape(3, -1)
         deepest = cv2.dilate(depth.reshape(-1, depth.shape[2]), None).reshape(depth.shape)  # type: ignore[call-overload]
-        zones = np.stack([(deepest < 0.15)[:, 1:, 1:].ravel(), (depth > 0.3)[:, 1:, 1:].ravel()], 1).astype(np.float32)
+        zones = np.stack([(deepest < 0.15)[:, 1:, 1:].ravel(), (depth > 0.3)[:, 1:, 1:].ravel()]).astype(np.float32).T
         zones /= zones.sum(0).clip(1)
         detail = np.stack([detail[0], detail[1] + detail[2]])
         found += [*np.exp(np.log(detail + 0.1) @ zones).ravel(), *(detail @ zones).ravel()]

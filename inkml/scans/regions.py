@@ -52,8 +52,8 @@ def coverage_of(
 ) -> Coverage:
     """Only what lies in the boxes and fields counts."""
     detection, is_listed = layout.detection, layout.labels > 0
-    marks, examined = detection.marks, is_listed.copy()
-    examined[is_listed] = np.repeat(inks >= 0, np.diff(spans)[:, 0])[layout.labels[is_listed] - 1]
+    marks, examined, places = detection.marks, np.zeros(is_listed.shape, bool), np.flatnonzero(is_listed)
+    examined.ravel()[places] = np.repeat(inks >= 0, np.diff(spans)[:, 0]).take(layout.labels.take(places) - 1)
     for areas in filter(None, [boxes or [], [zone.on(detection.rgb.shape) for zone in zones or ()]]):
         marks = marks & ((owner_map(areas, detection) >= 0) | is_listed)
     return coverage(marks, detection.darkness, examined, is_listed, detection.shrink)
@@ -63,10 +63,12 @@ def ink_map_of(page: Description, spans: np.ndarray, inks: np.ndarray) -> np.nda
     """``[H, W]``: each stroke pixel's ink, or -1."""
     layout, ink_map = page.layout, np.full(page.layout.detection.rgb.shape[:2], -1, np.int8)
     by_piece = np.repeat(inks.clip(max=127), np.diff(spans)[:, 0])
-    words = zip(layout.words, layout.boxes_of(layout.words), layout.crop(layout.words), strict=True)
-    for ((first, stop), box, word), mask in zip(words, page.masks, strict=True):
-        assert word.pieces is not None
-        strokes = cv2.resize(mask.astype(np.uint8), word.pieces.shape[::-1], interpolation=cv2.INTER_NEAREST)
-        own = np.append(-1, by_piece[first:stop]).astype(np.int8)[word.pieces * strokes]
-        np.copyto(ink_map[box.slices], own, where=own >= 0)
+    words = zip(layout.words, layout.boxes_of(layout.words), layout.piece_maps(layout.words), page.masks, strict=True)
+    for (first, stop), box, pieces, mask in words:
+        target = ink_map[box.slices]
+        own, strokes = (
+            cv2.resize(each, target.shape[::-1], interpolation=cv2.INTER_NEAREST)
+            for each in (np.append(-1, by_piece[first:stop]).astype(np.int8).take(pieces), mask.view(np.uint8))
+        )
+        cv2.copyTo(own, np.logical_and(strokes, own >= 0).view(np.uint8), target)
     return ink_map

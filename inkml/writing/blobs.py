@@ -35,10 +35,24 @@ def label_blobs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     mask = np.ascontiguousarray(mask, bool)
     labels = cv2.connectedComponents(mask.view(np.uint8), connectivity=8)[1]
     # OpenCV's own statistics visit the paper too, which takes ten times as long.
-    places = np.flatnonzero(mask)
-    own, (y, x) = labels.ravel()[places].astype(int) - 1, np.divmod(places, mask.shape[1])
-    (left, right), (top, bottom) = extents(x, own), extents(y, own)
-    return labels, np.stack([left, top, right - left, bottom - top, np.bincount(own)], 1)
+    y, x, lengths = _runs(mask)
+    own = labels.ravel()[y * mask.shape[1] + x].astype(int) - 1
+    left, right, (top, bottom) = extents(x, own)[0], extents(x + lengths - 1, own)[1], extents(y, own)
+    return labels, np.stack([left, top, right - left, bottom - top, np.bincount(own, lengths).astype(int)], 1)
+
+
+def _runs(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, first column and length of each run along the rows."""
+    padded = np.zeros((len(mask), mask.shape[1] + 2), bool)
+    padded[:, 1:-1] = mask
+    starts, stops = np.flatnonzero(padded.ravel()[1:] != padded.ravel()[:-1]).reshape(-1, 2).T
+    return *rows_and_columns(starts, padded.shape[1]), stops - starts
+
+
+def rows_and_columns(places: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of places in a flattened map. `np.divmod` takes several times as long."""
+    rows = places // width
+    return rows, places - rows * width
 
 
 def smeared(mask: np.ndarray, rows: float, columns: float) -> np.ndarray:

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from inkml.models.weights import shipped_path
 from inkml.records import Box
-from inkml.writing.blobs import FEWEST_PIXELS, extents, weighted_median, without_rules
+from inkml.writing.blobs import FEWEST_PIXELS, extents, rows_and_columns, weighted_median, without_rules
 
 SMALLEST_MARK = 14  # pixels
 FAINTEST_SHARE = 0.35  # of the examined writing's depth; fainter marks are show-through or pattern
@@ -49,7 +49,7 @@ def describe_marks(marks: np.ndarray, darkness: np.ndarray, examined: np.ndarray
     if not is_large.any():
         return None
     places, owner = places[kept := is_large[owner]], (is_large.cumsum() - 1)[owner[kept]]
-    size, (y, x) = np.bincount(owner), np.divmod(places, columns)
+    size, (y, x) = np.bincount(owner), rows_and_columns(places, columns)
     (left, right), (top, bottom) = extents(x, owner), extents(y, owner)
 
     steps = (1, -1, columns, -columns)

@@ -70,17 +70,28 @@ class Layout:
         """In the page's pixels."""
         return [Box(*each) for each in (self.detection.shrink * self.corners_of(spans)).tolist()]
 
-    def crop(self, spans: np.ndarray, device: torch.device | str = "cpu") -> list[Word]:
-        """Each span cut from the page, with its pieces numbered from 1. What lies near a stamp is left out."""
-        shrink, words = self.detection.shrink, []
+    @cached_property
+    def _piece_maps(self) -> dict[tuple[int, int], np.ndarray]:
+        return {}
+
+    def piece_maps(self, spans: np.ndarray) -> list[np.ndarray]:
+        """Each span's part of the label map, with its pieces numbered from 1, given a rim, and kept off stamps."""
+        known = self._piece_maps
         for (first, stop), corners in zip(spans.tolist(), self.corners_of(spans).tolist(), strict=True):
-            area = Box(*corners).slices
-            labels = self.labels[area]
-            pieces = ((labels - first) * ((labels > first) & (labels <= stop))).astype(np.uint8)
-            pieces = np.where(pieces, pieces, cv2.dilate(pieces, RIM)) * ~self.detection.near_stamp[area]
-            pixels = self.detection.rgb[Box(*(shrink * value for value in corners)).slices]
-            words.append(Word(pixels, device, cv2.resize(pieces, pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST)))
-        return words
+            if (first, stop) not in known:
+                labels = self.labels[area := Box(*corners).slices]
+                pieces = (labels - first).astype(np.uint8) & cv2.inRange(labels, first + 1, stop)
+                known[first, stop] = cv2.copyTo(pieces, pieces, cv2.dilate(pieces, RIM))
+                known[first, stop] *= ~self.detection.near_stamp[area]
+        return [known[first, stop] for first, stop in spans.tolist()]
+
+    def crop(self, spans: np.ndarray, device: torch.device | str = "cpu") -> list[Word]:
+        """Each span cut from the page, with its `piece_maps`."""
+        crops = [self.detection.rgb[box.slices] for box in self.boxes_of(spans)]
+        return [
+            Word(pixels, device, cv2.resize(pieces, pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST))
+            for pixels, pieces in zip(crops, self.piece_maps(spans), strict=True)
+        ]
 
 
 def span_sums(values: np.ndarray, spans: np.ndarray) -> np.ndarray:
