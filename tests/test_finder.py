@@ -97,20 +97,10 @@ def test_a_pages_result_is_the_same_in_any_batch(form, each_device):
     sparse = dense * (torch.arange(300) < 110) * (torch.arange(200) > 110)[:, None]
     batch, finder = torch.stack([dense, sparse, 0 * dense, dense.flip(2)]), load_finder("default", each_device)
     together = torch.stack(finder.probabilities(batch.to(each_device)), 1).cpu()
-    reference = finder if each_device == CPU else read_finder("default")  # a CPU may scan in bfloat16
-    alone = [torch.stack(reference.probabilities(page)) for page in batch]
+    alone = [torch.stack(load_finder("default", CPU).probabilities(page)) for page in batch]
     torch.testing.assert_close(together, torch.stack(alone), atol=0.02, rtol=0)
     assert together[1, 0].max() > 0.9
     assert not together[2].any()
-
-
-def test_bfloat16_changes_few_marks(form):
-    absorption = flatten(form[0], CPU).absorption[:, :240, :640]
-    marks, finder = marks_of(darkness_of(absorption)), read_finder("default").fused()
-    full = finder.probabilities(absorption)[0][marks]
-    halved = finder.bfloat16().probabilities(absorption)[0][marks]
-    assert (full - halved).abs().max() < 0.05
-    assert ((full > 0.5) != (halved > 0.5)).sum() < 0.002 * (full > 0.5).sum()
 
 
 def test_skipping_blank_paper_and_working_in_strips_change_next_to_nothing(form, monkeypatch):

@@ -16,7 +16,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 from inkml.features.filters import blur
 from inkml.io.documents import PathLike, blaming
 from inkml.models.weights import read_weights, shipped_path, write_weights
-from inkml.ops.devices import has_bfloat16, upload
+from inkml.ops.devices import upload
 from inkml.records import InputError
 from inkml.settings import SettingsError
 
@@ -178,6 +178,4 @@ def load_finder(name: PathLike, device: torch.device) -> WritingFinder:
 
 @lru_cache(maxsize=4)
 def _load(path: Path, modified: int, device: torch.device) -> WritingFinder:
-    # Bfloat16 halves a CPU's time, and changes a few pixels of a page's writing.
-    is_halved = device.type == "cpu" and has_bfloat16(device) and torch.backends.mkldnn.is_available()
-    return read_finder(path).fused().to(device, torch.bfloat16 if is_halved else torch.float32)
+    return read_finder(path).fused().to(device)
