@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from inkml.features.filters import dilate
 from inkml.features.pixel_features import FEATURES, pixel_features
@@ -16,6 +17,7 @@ from inkml.ops.devices import upload
 from inkml.ops.pointsets import block_elements
 
 BLOCK = 32  # samples
+CELL_BITS = CELL.bit_length() - 1
 GOLDEN_RATIO = round(0.6180339887498949 * 2**32)
 
 
@@ -63,17 +65,20 @@ def _measure(words: Sequence[Word], pieces: np.ndarray, blocks: np.ndarray) -> t
     before, piece, turn, word = (
         upload(torch.from_numpy(each), device) for each in (*tables, np.repeat(np.arange(len(words)), pieces * blocks))
     )
-    y, x = (dilate(strokes.mask, 1) & strokes.clear & (tiles.pieces > 0)).nonzero().T
+    y, x = (dilate(strokes.mask, 1) & strokes.clear & tiles.pieces.bool()).nonzero().T
     places = y * strokes.mask.shape[1] + x
-    owner = before[tiles.owner[y // CELL, x // CELL]] + tiles.pieces.flatten()[places]
-    ones = torch.stack([torch.ones_like(owner), strokes.mask.flatten()[places].long()])
+    # Shifts and `index_select` are several times as fast on a CPU as division and indexing.
+    cells = (y >> CELL_BITS).mul_(tiles.owner.shape[1]).add_(x >> CELL_BITS)
+    own, on_stroke = (each.flatten().index_select(0, places).long() for each in (tiles.pieces, strokes.mask))
+    owner = functional.pad(before, (0, 1))[tiles.owner].flatten().index_select(0, cells).add_(own)
+    ones = torch.stack([torch.ones_like(owner), on_stroke])
     pixels, ink = ones.new_zeros(2, len(draws)).scatter_add_(1, owner.expand(2, -1), ones)
 
     # Multiples of the golden ratio, in fixed point since not every device has float64.
     spread = (turn[:, None] * BLOCK + torch.arange(BLOCK, device=device)) * GOLDEN_RATIO % 2**32
     rows = (pixels.cumsum(0) - pixels)[piece, None] + ((spread * pixels[piece, None]) >> 32)
     anywhere = places.new_full((1,), CELL * (strokes.mask.shape[1] + 1))  # for pieces with no pixel
-    chosen = torch.cat([places[owner.int().argsort(stable=True)], anywhere])[rows].flatten()
+    chosen = torch.cat([places.index_select(0, owner.int().argsort(stable=True)), anywhere])[rows].flatten()
     if len(chosen):
         features = pixel_features(strokes, chosen, paper[word, 3:].expand(-1, BLOCK).flatten())
         features = features.view(-1, BLOCK, FEATURES).masked_fill_(pixels[piece, None, None] == 0, 0)

@@ -4,7 +4,7 @@ No feature changes when the page is turned or mirrored, and none reaches far eno
 Only the patch around each sampled pixel is filtered, so the cost follows the number of samples, not the page's area.
 """
 
-from functools import cache
+from functools import cache, reduce
 
 import torch
 from torch import Tensor
@@ -31,20 +31,23 @@ def _around(image: Tensor, reach: int) -> Tensor:
 
 @cache
 def _kernels(device: torch.device) -> tuple[Tensor, ...]:
-    """Each blur as rows of weights over a patch, found by blurring every one-pixel image."""
+    """Each blur as rows of weights, found by blurring every one-pixel image.
 
-    def impulses(reach: int) -> Tensor:
-        return torch.eye((2 * reach + 1) ** 2).unflatten(1, (2 * reach + 1, -1))
+    Those of darkness are along one axis, to be applied to both in turn. The others are over a whole patch.
+    """
 
-    def rows(responses: Tensor, reach: int = 0) -> Tensor:
-        return _around(responses.movedim(0, -1), reach).flatten(0, 1)
+    def over_patch(reach: int, sigma: float) -> Tensor:
+        impulses = torch.eye((2 * reach + 1) ** 2).unflatten(1, (2 * reach + 1, -1))
+        return blur(impulses, sigma)[None, :, reach, reach]
+
+    def along_axis(reach: int, *sigmas: float) -> Tensor:
+        responses = reduce(blur, sigmas, torch.eye(2 * REACH + 1)[:, None])
+        return responses[:, 0, REACH - reach : REACH + reach + 1].T
 
     with torch.inference_mode(False):
-        fine = blur(impulses(REACH), 0.8)
-        medium = blur(fine, 1.4)
-        darkness = [rows(fine, 3), rows(medium, 1), rows(blur(medium, 2.5)), rows(blur(impulses(REACH), 1.2))]
-        kernels = torch.cat(darkness), rows(blur(impulses(CHROMA_REACH), 1.2)), rows(blur(impulses(GRAIN_REACH), 1.5))
-        return tuple(each.to(device) for each in kernels)
+        darkness = [along_axis(3, 0.8), along_axis(1, 0.8, 1.4), along_axis(0, 0.8, 1.4, 2.5), along_axis(0, 1.2)]
+        kernels = torch.cat(darkness), over_patch(CHROMA_REACH, 1.2), over_patch(GRAIN_REACH, 1.5)
+        return tuple(each.contiguous().to(device) for each in kernels)
 
 
 def _patches(planes: Tensor, places: Tensor, reach: int) -> Tensor:
@@ -59,7 +62,9 @@ def _patches(planes: Tensor, places: Tensor, reach: int) -> Tensor:
 def pixel_features(strokes: Strokes, places: Tensor, roughness: Tensor) -> Tensor:
     """``[N, FEATURES]`` in half precision, at flat ``places`` that lie at least `REACH` inside the tiles."""
     red, green, blue = strokes.absorption
-    chroma = torch.stack([red - green, (red + green).mul_(0.5).sub_(blue)])
+    chroma = red.new_empty(2, *red.shape)
+    torch.sub(red, green, out=chroma[0])
+    torch.add(red, green, out=chroma[1]).mul_(0.5).sub_(blue)
     parts = places.split(block_elements(places.device) // 64)
     columns = torch.cat([_features_at(strokes.darkness[None], chroma, part) for part in parts], 1)
     return torch.cat([columns, roughness[None]]).half().T.contiguous()
@@ -68,7 +73,11 @@ def pixel_features(strokes: Strokes, places: Tensor, roughness: Tensor) -> Tenso
 def _features_at(darkness: Tensor, chroma: Tensor, places: Tensor) -> Tensor:
     blurs, soften, spread = _kernels(places.device)
     patch, colour = _patches(darkness, places, REACH)[:, :, 0], _patches(chroma, places, CHROMA_REACH)
-    fine, medium, wide, soft = (blurs @ patch.flatten(0, 1)).split([49, 9, 1, 1])
+    sides, down = [7, 3, 1, 1], (blurs @ patch.flatten(1)).unflatten(1, patch.shape[1:])
+    fine, medium, wide, soft = (
+        torch.bmm(across.expand(len(rows), -1, -1), rows).flatten(0, 1)
+        for across, rows in zip(blurs.split(sides), down.split(sides), strict=True)
+    )
     sharp = _around(patch, 1).flatten(0, 1)
     nine = torch.stack([sharp, _around(fine.unflatten(0, (7, 7)), 1).flatten(0, 1), medium], 1)
     north_west, north, north_east, west, middle, east, south_west, south, south_east = nine

@@ -1,6 +1,7 @@
 """The default model: a word's ink as a point with an uncertainty."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -77,14 +78,24 @@ class InkEncoder(PairModel):
         Attention pooling is a ratio of sums, so adding these describes any union of the sets.
         """
         members, (sets, samples) = self.members, features.shape[1:3]
-        with torch.autocast(features.device.type, enabled=False):  # whitening magnifies rounding
-            inputs = with_hues(features).flatten(1, 2).expand(members, -1, -1)
-            white = torch.baddbmm(-self.mean @ self.whitening, inputs, self.whitening)
-        hidden = functional.silu(self.second(functional.silu(self.first(white)))).unflatten(1, (sets, samples))
-        attention = self.attention(hidden).mT.float().clamp(-MOST_ATTENTION, MOST_ATTENTION).exp()
-        mass = attention.mean(-1, keepdim=True)
+        # Whitening is linear, so it joins the first layer and follows the pooling. It magnifies rounding.
+        exact = partial(torch.autocast, features.device.type, enabled=False)
+        with exact():
+            inputs, first = with_hues(features), self.whitening @ self.first.weight
+            hidden = torch.baddbmm(
+                self.first.bias - self.mean @ first, inputs.flatten(1, 2).expand(members, -1, -1), first
+            )
+        hidden = functional.silu(self.second(functional.silu(hidden)))
+        # With so few outputs, a CPU is much faster at the transposed product.
+        logits = torch.baddbmm(self.attention.bias.mT, self.attention.weight.mT, hidden.mT).unflatten(
+            2, (sets, samples)
+        )
+        attention = logits.transpose(1, 2).float().clamp(-MOST_ATTENTION, MOST_ATTENTION).exp()
+        mass, hidden = attention.mean(-1, keepdim=True), hidden.unflatten(1, (sets, samples))
         weights = torch.cat([attention / mass, torch.ones_like(attention[:, :, :1])], 2) / samples
-        pooled = torch.cat([weights @ hidden, weights @ white.unflatten(1, (sets, samples))], -1)
+        with exact():
+            white = ((weights @ inputs).flatten(1, 2) - self.mean) @ self.whitening
+        pooled = torch.cat([weights @ hidden, white.unflatten(1, weights.shape[1:3])], -1)
         # Each head supplies its own share of the dimensions.
         by_head = self.project(pooled[:, :, :HEADS]).unflatten(-1, (HEADS, -1)).diagonal(dim1=2, dim2=3)
         parts = [(by_head * mass.mT).flatten(2), mass[..., 0], pooled[:, :, HEADS, : hidden.shape[-1]]]

@@ -7,7 +7,16 @@ import cv2
 import numpy as np
 
 from inkml.records import Box
-from inkml.writing.blobs import FEWEST_PIXELS, dense, extents, label_blobs, letter_height, parted, smeared
+from inkml.writing.blobs import (
+    FEWEST_PIXELS,
+    dense,
+    extents,
+    label_blobs,
+    letter_height,
+    parted,
+    rows_and_columns,
+    smeared,
+)
 from inkml.writing.detection import CERTAIN, SURE, Detection
 from inkml.writing.given_boxes import fill_unsearched, owner_map
 from inkml.writing.layout import MARGIN, Layout
@@ -58,33 +67,36 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
     joined = join_strokes(mask, letter, searched & smeared(mask, 2 * CROSSING, 0))
     blobs = cv2.connectedComponents(_with_spaced_characters_joined(joined, letter))[1]
     mask &= blobs > 0
-    y, x = np.divmod(np.flatnonzero(mask), mask.shape[1])
+    y, x = rows_and_columns(places := np.flatnonzero(mask), mask.shape[1])
     given = np.full_like(x, -1) if owner is None else upright(owner)[y, x].astype(int)
-    word = dense(blobs[y, x] * (given.max() + 2) + given + 1)
+    word = dense(blobs.take(places) * (given.max() + 2) + given + 1)
 
-    size, depth, (top, bottom) = np.bincount(word), darkness[y, x], extents(y, word)
-    confidence = np.bincount(word, probability[y, x]) / (CERTAIN * size)
+    size, depth, (top, bottom) = np.bincount(word), darkness.take(places), extents(y, word)
+    confidence = np.bincount(word, probability.take(places)) / (CERTAIN * size)
     is_deep = depth > max(FAINTEST * CERTAIN, FAINTEST_SHARE * np.quantile(depth, 0.9))
     kept = (size >= FEWEST_PIXELS) & (np.bincount(word, is_deep) > 0.1 * size) & (confidence > LIKELY)
     kept &= bottom - top >= FLATTEST * letter  # a dash is drawn fast, and paler than the writing
     if not kept.any():
         return Layout.empty(detection)
-    x, y, given, word = (each[kept[word]] for each in (x, y, given, word))
+    chosen = np.flatnonzero(kept.take(word))
+    places, x, y, given, word = (each.take(chosen) for each in (places, x, y, given, word))
     is_sure = (confidence > np.where(size > LONG_WORD, SURE_IF_LONG, SURE))[word]
-    stroke = cv2.connectedComponents(mask.view(np.uint8))[1][y, x].astype(int)
+    stroke = cv2.connectedComponents(mask.view(np.uint8))[1].take(places).astype(int)
     piece, word = cut_into_pieces(x, stroke, dense(word), letter)
 
     (left, right), (top, bottom) = extents(x, word), extents(y, word)
     drop = np.rint(skew_of(marks, letter) * (left + right) / 2).astype(int)
     lines = assign_lines([Box(*each) for each in np.stack([left, top - drop, right, bottom - drop], 1).tolist()])
     across, (x, y) = y, (y, x) if detection.sideways else (x, y)
-    sureness = detection.probability[y, x] / CERTAIN  # the finder's own, which still tells a printed sign from a digit
+    places = y * detection.marks.shape[1] + x
+    # The finder's own, which still tells a printed sign from a digit.
+    sureness = detection.probability.take(places) / CERTAIN
     labels = np.zeros(detection.marks.shape, np.int32)
-    labels[y, x] = piece + 1
+    labels.ravel()[places] = piece + 1
     (left, right), (top, bottom) = extents(x, piece), extents(y, piece)
     corners = np.stack([left, top, right, bottom], 1)
-    clutter = _counts_around(detection.marks & (labels == 0) & (detection.darkness > PRINTED * CERTAIN), corners)
-    sums = [np.bincount(piece, each) for each in (None, across, across**2, sureness, detection.near_stamp[y, x])]
+    clutter = _counts_around(detection.marks & (labels == 0) & (detection.darkness > int(PRINTED * CERTAIN)), corners)
+    sums = [np.bincount(piece, each) for each in (None, across, across**2, sureness, detection.near_stamp.take(places))]
     return Layout(
         detection,
         labels,
@@ -124,10 +136,11 @@ def _with_spaced_characters_joined(joined: np.ndarray, letter: float) -> np.ndar
 
 def _raised_beside_writing(marks: np.ndarray, probability: np.ndarray, letter: float) -> np.ndarray:
     """A neat digit looks printed by itself, so a character right beside sure handwriting gets better odds."""
-    possible = marks & (probability > POSSIBLE * CERTAIN)
+    possible = marks & (probability > int(POSSIBLE * CERTAIN))
     blobs, stats = label_blobs(possible)
     x, y, width, height, area = stats.T
-    mean = np.bincount(blobs[possible] - 1, probability[possible]) / (CERTAIN * area)
+    places = np.flatnonzero(possible)
+    mean = np.bincount(blobs.take(places) - 1, probability.take(places)) / (CERTAIN * area)
     tall = height > CHARACTER[0] * letter
     sure, raised = np.flatnonzero(tall & (mean > SURE)), probability.copy()
     for at in np.flatnonzero(tall & (mean <= SURE) & (np.maximum(width, height) < CHARACTER[1] * letter)):
