@@ -13,6 +13,7 @@ from inkml.features.binarise import sauvola
 from inkml.features.statistics import kmeans_masks, word_statistics
 from inkml.features.strokes import luma
 from inkml.features.texture import local_binary_pattern
+from inkml.features.tiles import Tiles, grown
 from inkml.features.word import Word
 from inkml.records import Box
 from inkml.writing.lines import assign_lines, lines_of_boxes
@@ -106,3 +107,14 @@ def test_enlarging_is_bilinear(size, device):
     image = torch.from_numpy(np.random.default_rng(0).random((3, 5, 7), np.float32)).to(device)
     expected = torch.nn.functional.interpolate(image[None], size, mode="bilinear")[0]
     torch.testing.assert_close(filters.resize(image, *size), expected)
+
+
+@given(rows=st.integers(0, 3), columns=st.integers(1, 3))
+def test_tiles_grow_as_their_crops_would(rows, columns):
+    rng = np.random.default_rng(0)
+    crops = [rng.integers(0, 256, (*rng.integers(1, 40, 2), 3), np.uint8) for _ in range(12)]
+    tiles = Tiles.of(crops, [None] * len(crops), torch.device("cpu"))
+    together = grown(tiles.rgb[0], rows, columns)
+    for crop, box in zip(crops, tiles.boxes, strict=True):
+        expected = ndimage.maximum_filter(crop[..., 0], (2 * rows + 1, 2 * columns + 1), mode="nearest")
+        np.testing.assert_array_equal(together[box.slices], expected)

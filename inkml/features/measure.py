@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from inkml.features.filters import dilate
 from inkml.features.pixel_features import FEATURES, pixel_features
 from inkml.features.strokes import find_strokes, paper_statistics, stroke_widths
-from inkml.features.tiles import CELL, Tiles, ranges
+from inkml.features.tiles import CELL, Tiles, grown, ranges
 from inkml.features.word import Word
 from inkml.ops.devices import upload
 from inkml.ops.pointsets import block_elements
@@ -65,7 +64,7 @@ def _measure(words: Sequence[Word], pieces: np.ndarray, blocks: np.ndarray) -> t
     before, piece, turn, word = (
         upload(torch.from_numpy(each), device) for each in (*tables, np.repeat(np.arange(len(words)), pieces * blocks))
     )
-    y, x = (dilate(strokes.mask, 1) & strokes.clear & tiles.pieces.bool()).nonzero().T
+    y, x = (grown(strokes.mask, 1, 1) & strokes.clear & tiles.pieces.bool()).nonzero().T
     places = y * strokes.mask.shape[1] + x
     # Shifts and `index_select` are several times as fast on a CPU as division and indexing.
     cells = (y >> CELL_BITS).mul_(tiles.owner.shape[1]).add_(x >> CELL_BITS)

@@ -61,18 +61,15 @@ def _patches(planes: Tensor, places: Tensor, reach: int) -> Tensor:
 
 def pixel_features(strokes: Strokes, places: Tensor, roughness: Tensor) -> Tensor:
     """``[N, FEATURES]`` in half precision, at flat ``places`` that lie at least `REACH` inside the tiles."""
-    red, green, blue = strokes.absorption
-    chroma = red.new_empty(2, *red.shape)
-    torch.sub(red, green, out=chroma[0])
-    torch.add(red, green, out=chroma[1]).mul_(0.5).sub_(blue)
     parts = places.split(block_elements(places.device) // 64)
-    columns = torch.cat([_features_at(strokes.darkness[None], chroma, part) for part in parts], 1)
+    columns = torch.cat([_features_at(strokes, part) for part in parts], 1)
     return torch.cat([columns, roughness[None]]).half().T.contiguous()
 
 
-def _features_at(darkness: Tensor, chroma: Tensor, places: Tensor) -> Tensor:
+def _features_at(strokes: Strokes, places: Tensor) -> Tensor:
     blurs, soften, spread = _kernels(places.device)
-    patch, colour = _patches(darkness, places, REACH)[:, :, 0], _patches(chroma, places, CHROMA_REACH)
+    patch = _patches(strokes.darkness[None], places, REACH)[:, :, 0]
+    colour = _patches(strokes.absorption, places, CHROMA_REACH)
     sides, down = [7, 3, 1, 1], (blurs @ patch.flatten(1)).unflatten(1, patch.shape[1:])
     fine, medium, wide, soft = (
         torch.bmm(across.expand(len(rows), -1, -1), rows).flatten(0, 1)
@@ -95,9 +92,9 @@ def _features_at(darkness: Tensor, chroma: Tensor, places: Tensor) -> Tensor:
     return torch.cat(
         [
             middle[:1],
-            colour[CHROMA_REACH, CHROMA_REACH],
+            *_chroma(colour[CHROMA_REACH, CHROMA_REACH]),
             soft,
-            (soften @ colour.view(soften.shape[1], -1)).view(2, -1),
+            *_chroma((soften @ colour.view(soften.shape[1], -1)).view(3, -1)),
             middle[1:],
             wide,
             sharp.amax(0, keepdim=True),
@@ -111,6 +108,11 @@ def _features_at(darkness: Tensor, chroma: Tensor, places: Tensor) -> Tensor:
             _length(xx - yy, 2 * xy) / (xx + yy + 4e-4),
         ]
     )
+
+
+def _chroma(absorption: Tensor) -> tuple[Tensor, Tensor]:
+    red, green, blue = absorption[:, None]
+    return red - green, (red + green) / 2 - blue
 
 
 def _length(x: Tensor, y: Tensor) -> Tensor:

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from inkml.features.filters import as_float, dilate, resize
+from inkml.features.filters import as_float, resize
 from inkml.features.rules import find_rules
-from inkml.features.tiles import CELL, GUTTER, Tiles, by_cell, cell_sums, over_cells
+from inkml.features.tiles import CELL, GUTTER, Tiles, by_cell, cell_sums, combined, grown, over_cells
 
 LUMA = (0.299, 0.587, 0.114)
 MIN_DARKNESS = 0.2  # of a stroke's core; paper patterns and show-through stay below it
@@ -40,28 +40,29 @@ def within_strokes(darkness: Tensor, peak: Tensor, floor: float) -> Tensor:
 
 
 def find_strokes(tiles: Tiles) -> Strokes:
-    paper = local_paper(tiles)
-    absorption = (paper - tiles.rgb).div_(paper).mul_(as_float(tiles.inside))
+    rgb = tiles.rgb.to(torch.float32, copy=True)
+    paper = local_paper(rgb, tiles)
+    absorption = torch.addcdiv(as_float(tiles.inside), rgb, paper, value=-1, out=rgb)  # the gutters are black
     darkness = luma(absorption)
-    peak = dilate(darkness, 2)
+    peak = grown(darkness, 2, 2)
     dark = within_strokes(darkness, peak, MIN_DARKNESS)
     clear = tiles.inside & ~find_rules(dark, tiles)
     dark &= clear
     # Faint marks count only where the crop holds nothing stronger.
-    strong, count = tiles.quantile(255 * peak[::2, ::2], dark[::2, ::2], 0.8)
+    strong, count = tiles.quantile(peak[::2, ::2].contiguous().mul_(255), dark[::2, ::2], 0.8)
     floor = (0.4 / 255 * strong).where(count > 1, MIN_DARKNESS)
-    dark &= (by_cell(peak) > over_cells(floor[tiles.owner])).flatten(0, 1)
-    clear &= ~dilate(dark & ~tiles.pieces.bool(), 1)
+    dark &= (by_cell(peak) - over_cells(floor[tiles.owner])).relu_().bool().flatten(0, 1)
+    clear &= ~grown(dark & ~tiles.pieces.bool(), 1, 1)
     return Strokes(paper, absorption, darkness, peak, dark & clear, clear)
 
 
-def local_paper(tiles: Tiles) -> Tensor:
+def local_paper(rgb: Tensor, tiles: Tiles) -> Tensor:
     """The paper's colour at each pixel, filled in under the strokes from the paper around them in the same crop."""
-    grey = luma(tiles.rgb)
+    grey = luma(rgb)
     level = tiles.quantile(grey[::4, ::4], tiles.inside[::4, ::4], 0.6)[0].float()[tiles.owner]
     marked = by_cell(grey).lt_(over_cells(0.78 * level)).bool().flatten(0, 1) & tiles.inside
-    bare = as_float(tiles.inside & ~dilate(marked, 2))
-    cells = torch.cat([cell_sums(tiles.rgb * bare), cell_sums(bare)[None]])
+    bare = as_float(tiles.inside & ~grown(marked, 2, 2))
+    cells = torch.stack([*(cell_sums(torch.mul(plane, bare, out=grey)) for plane in rgb), cell_sums(bare)])
     # Where a crop has no bare paper at all, its brighter pixels stand in.
     cells += 1e-4 * torch.cat([level.expand(3, -1, -1), torch.ones_like(level)[None]])
     sums = tiles.totals(torch.cat([cells, torch.ones_like(level)[None]]))
@@ -84,18 +85,19 @@ def _blurred_within(cells: Tensor, owner: Tensor) -> Tensor:
 
 def stroke_widths(strokes: Strokes, tiles: Tiles) -> Tensor:
     """``[tiles]``: the mean width in pixels at half the stroke's depth, as twice the area over the outline."""
-    depth = strokes.darkness / dilate(strokes.peak, 2).clamp_(min=MIN_DARKNESS)
-    cover = depth.mul_(4).sub_(1.5).clamp_(0, 1)
-    near = as_float(dilate(strokes.mask, 2) & strokes.clear)
-    down, across = (cover - cover.roll(1, dim) for dim in (0, 1))
+    step = strokes.peak.shape[1]
+    peak = combined(strokes.peak, (4, 4 * step))  # those two pixels to either side make the one within four
+    cover = torch.div(strokes.darkness, peak.clamp_(min=MIN_DARKNESS), out=peak).mul_(4).sub_(1.5).clamp_(0, 1)
+    down, across = (cover.roll(1, dim).sub_(cover) for dim in (0, 1))
     outline = down.square_().addcmul_(across, across).add_(1e-12).sqrt_()  # the root of 0 is slow on a CPU
+    near = as_float(grown(strokes.mask, 2, 2) & strokes.clear)
     area, length = tiles.totals(torch.stack([cell_sums(each.mul_(near)) for each in (cover, outline)]))[:-1].T
     return 2 * area / length.clamp(min=1)
 
 
 def paper_statistics(strokes: Strokes, tiles: Tiles) -> Tensor:
     """``[tiles, 4]``: the paper's mean colour, and its roughness. On patterned paper the ink's colour is uncertain."""
-    bare = as_float((~dilate(strokes.mask, 2) & strokes.clear)[::2, ::2])
+    bare = as_float((~grown(strokes.mask, 2, 2) & strokes.clear)[::2, ::2])
     rough = strokes.absorption[:, ::2].abs().amax(0).clamp_(max=0.2)[:, ::2]
     cells = cell_sums(torch.stack([rough * bare, bare]), CELL // 2)
     colour, inside = (each[..., GUTTER::CELL, GUTTER::CELL] for each in (strokes.paper, tiles.inside[None]))

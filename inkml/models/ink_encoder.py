@@ -94,7 +94,9 @@ class InkEncoder(PairModel):
         mass, hidden = attention.mean(-1, keepdim=True), hidden.unflatten(1, (sets, samples))
         weights = torch.cat([attention / mass, torch.ones_like(attention[:, :, :1])], 2) / samples
         with exact():
-            white = ((weights @ inputs).flatten(1, 2) - self.mean) @ self.whitening
+            # Unlike `@`, this does not copy the inputs for each member that shares them.
+            means = torch.einsum("mshn,msni->mshi", weights, inputs)
+            white = (means.flatten(1, 2) - self.mean) @ self.whitening
         pooled = torch.cat([weights @ hidden, white.unflatten(1, weights.shape[1:3])], -1)
         # Each head supplies its own share of the dimensions.
         by_head = self.project(pooled[:, :, :HEADS]).unflatten(-1, (HEADS, -1)).diagonal(dim1=2, dim2=3)
