@@ -1,5 +1,6 @@
 """From the inks of spans to a record's regions, ink map and examined share."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -24,14 +25,18 @@ def regions_of(
     layout, ink = page.layout, span_sums(page.ink, spans)
     word, found = layout.word[spans[:, 0]], layout.boxes_of(spans)
     corners = np.array(found)
+    lines, numbers = layout.line[word].tolist(), inks.tolist()
 
-    def region(box: Box, own: np.ndarray) -> tuple[Region, int]:
-        at, score = own[np.argmax(ink[own] * (inks[own] >= 0))], np.fmax.reduce(scores[own])
-        number, line = None if inks[at] < 0 else int(inks[at]), int(layout.line[word[at]])
-        return Region(box, line, number, None if np.isnan(score) else round(float(score), 4)), at
+    def region(box: Box, at: int, score: float) -> tuple[Region, int]:
+        number = None if numbers[at] < 0 else numbers[at]
+        return Region(box, lines[at], number, None if math.isnan(score) else round(score, 4)), at
+
+    def merged(box: Box, own: np.ndarray) -> tuple[Region, int]:
+        return region(box, own[np.argmax(ink[own] * (inks[own] >= 0))], float(np.fmax.reduce(scores[own])))
 
     def one_by_one(own: np.ndarray) -> list[tuple[Region, int]]:
-        return sorted((region(found[at], np.array([at])) for at in own), key=lambda each: (each[0].line, each[0].box))
+        ordered = sorted(own.tolist(), key=lambda at: (lines[at], found[at]))
+        return [region(found[at], at, float(scores[at])) for at in ordered]
 
     listed = one_by_one(np.arange(len(spans))) if boxes is None else []
     for number, box in enumerate(boxes or ()):
@@ -40,10 +45,10 @@ def regions_of(
         if len(set(word[main])) > 1 and len(set(inks[main])) > 1:
             listed += one_by_one(own)
         elif len(own):
-            listed.append(region(box, own))
+            listed.append(merged(box, own))
         else:  # smaller boxes, or an equal one, cover it
             overlap = np.minimum(corners[:, 2:], box[2:]) - np.maximum(corners[:, :2], box[:2])
-            listed.append(region(box, overlap.clip(0).prod(1).argmax(keepdims=True)))
+            listed.append(merged(box, overlap.clip(0).prod(1).argmax(keepdims=True)))
     return [each for each, _ in listed], np.array([at for _, at in listed])
 
 
@@ -62,13 +67,16 @@ def coverage_of(
 def ink_map_of(page: Description, spans: np.ndarray, inks: np.ndarray) -> np.ndarray:
     """``[H, W]``: each stroke pixel's ink, or -1."""
     layout, ink_map = page.layout, np.full(page.layout.detection.rgb.shape[:2], -1, np.int8)
-    by_piece = np.repeat(inks.clip(max=127), np.diff(spans)[:, 0])
+    by_piece = np.repeat(inks.clip(max=127), np.diff(spans)[:, 0]).tolist()
     words = zip(layout.words, layout.boxes_of(layout.words), layout.piece_maps(layout.words), page.masks, strict=True)
     for (first, stop), box, pieces, mask in words:
-        target = ink_map[box.slices]
-        own, strokes = (
+        target, own, strokes = ink_map[box.slices], by_piece[first:stop], mask.view(np.uint8)
+        if strokes.shape == target.shape and min(own) == max(own) >= 0:  # the usual case
+            cv2.copyTo(np.full_like(target, own[0]), strokes, target)
+            continue
+        by_pixel, strokes = (
             cv2.resize(each, target.shape[::-1], interpolation=cv2.INTER_NEAREST)
-            for each in (np.append(-1, by_piece[first:stop]).astype(np.int8).take(pieces), mask.view(np.uint8))
+            for each in (np.array([-1, *own], np.int8).take(pieces), strokes)
         )
-        cv2.copyTo(own, np.logical_and(strokes, own >= 0).view(np.uint8), target)
+        cv2.copyTo(by_pixel, np.logical_and(strokes, by_pixel >= 0).view(np.uint8), target)
     return ink_map

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from inkml.features.filters import as_float
 from inkml.models.writing_finder import WritingFinder
 from inkml.records import Box
 from inkml.writing.blobs import label_blobs, smeared, without_rules
@@ -60,12 +59,13 @@ def _stacked(tensors: list[Tensor]) -> Tensor:
 
 def _maps(absorption: Tensor, plain: Tensor, finder: WritingFinder) -> np.ndarray:
     """``[B, 4, h, w]`` bytes: the marks, the probability of handwriting, darkness, and the probability of a stamp."""
-    darkness = darkness_of(absorption.transpose(0, 1))
     writing, stamp = finder.probabilities(absorption)
+    darkness, half = darkness_of(absorption.transpose(0, 1)), writing.new_full((), 0.5)
     maps = torch.empty(len(plain), 4, *plain.shape[1:], dtype=torch.uint8, device=plain.device)
     maps[:, 0] = marks_of(darkness)
-    for at, level in enumerate((writing.mul_(as_float(plain)), darkness.clamp_(0, 1), stamp), 1):
-        maps[:, at] = level.mul_(CERTAIN).add_(0.5).short()  # a CPU is slow to make bytes of floats
+    for at, level in enumerate((writing, darkness.clamp_(0, 1), stamp), 1):
+        maps[:, at] = torch.add(half, level, alpha=CERTAIN, out=level).short()  # a CPU is slow to make bytes of floats
+    maps[:, 1] *= plain.view(torch.uint8)
     return maps.cpu().numpy()
 
 

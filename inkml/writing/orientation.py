@@ -40,5 +40,6 @@ def skew_of(marks: np.ndarray, letter: float) -> float:
     y, x = np.divmod(places[:: 1 + len(places) // 8000], marks.shape[1])
     rows = y + marks.shape[1] + x // round(SKEW_STRIP * letter) * 2 * sum(marks.shape)
     slopes = np.tan(np.radians(np.arange(-MOST_SKEW, MOST_SKEW + 0.1, 0.5)))
-    sharpness = np.array([np.square(np.bincount(((rows - s * x) / 3).astype(int))).sum() for s in slopes])
+    rows, x = rows.astype(float), x.astype(float)
+    sharpness = np.array([(n := np.bincount(((rows - s * x) / 3).astype(int))) @ n for s in slopes])
     return float(slopes[sharpness.argmax()]) if sharpness.max() > 1.1 * sharpness[len(slopes) // 2] else 0.0

@@ -17,7 +17,7 @@ STRIP = 48  # rows that stay in cache
 
 def _light(rgb: np.ndarray, axis: int, probes: np.ndarray) -> np.ndarray:
     """``[probes, length]``: the darkest channel along some rows or columns."""
-    lines = rgb[:, probes] if axis else rgb[probes]
+    lines = rgb.take(probes, axis)
     light = np.minimum(lines[..., 0], np.minimum(lines[..., 1], lines[..., 2])).astype(np.uint8)
     return np.ascontiguousarray(light.T if axis else light)
 
@@ -77,7 +77,8 @@ def shrunk(rgb: np.ndarray, shrink: int) -> np.ndarray:
 
 def _third(strip: np.ndarray) -> np.ndarray:
     """The bytes that OpenCV gives, in half its time, since whole rows are added at once."""
-    rows = strip[::3].astype(np.uint16) + strip[1::3] + strip[2::3]
+    wide = strip.astype(np.uint16)
+    rows = wide[::3] + wide[1::3] + wide[2::3]
     rows[:, :-2] += rows[:, 1:-1] + rows[:, 2:]
     corners = cv2.resize(rows, (strip.shape[1] // 3, len(rows)), interpolation=cv2.INTER_NEAREST)
     return cv2.convertScaleAbs(corners, alpha=1 / 9)
