@@ -64,12 +64,11 @@ def _measure(words: Sequence[Word], pieces: np.ndarray, blocks: np.ndarray) -> t
     before, piece, turn, word = (
         upload(torch.from_numpy(each), device) for each in (*tables, np.repeat(np.arange(len(words)), pieces * blocks))
     )
-    y, x = (grown(strokes.mask, 1, 1) & strokes.clear & tiles.pieces.bool()).nonzero().T
-    places = y * strokes.mask.shape[1] + x
+    places = (grown(strokes.mask, 1, 1) & strokes.clear & tiles.pieces.bool()).flatten().nonzero()[:, 0]
     # Shifts and `index_select` are several times as fast on a CPU as division and indexing.
-    cells = (y >> CELL_BITS).mul_(tiles.owner.shape[1]).add_(x >> CELL_BITS)
+    firsts = functional.pad(before, (0, 1))[tiles.owner].repeat_interleave(CELL, 0)  # for each row of each cell
     own, on_stroke = (each.flatten().index_select(0, places).long() for each in (tiles.pieces, strokes.mask))
-    owner = functional.pad(before, (0, 1))[tiles.owner].flatten().index_select(0, cells).add_(own)
+    owner = firsts.flatten().index_select(0, places >> CELL_BITS).add_(own)
     ones = torch.stack([torch.ones_like(owner), on_stroke])
     pixels, ink = ones.new_zeros(2, len(draws)).scatter_add_(1, owner.expand(2, -1), ones)
 
@@ -77,7 +76,8 @@ def _measure(words: Sequence[Word], pieces: np.ndarray, blocks: np.ndarray) -> t
     spread = (turn[:, None] * BLOCK + torch.arange(BLOCK, device=device)) * GOLDEN_RATIO % 2**32
     rows = (pixels.cumsum(0) - pixels)[piece, None] + ((spread * pixels[piece, None]) >> 32)
     anywhere = places.new_full((1,), CELL * (strokes.mask.shape[1] + 1))  # for pieces with no pixel
-    chosen = torch.cat([places.index_select(0, owner.int().argsort(stable=True)), anywhere])[rows].flatten()
+    order = owner.to(torch.int16 if len(draws) < 2**15 else torch.int32).argsort(stable=True)  # short keys sort faster
+    chosen = torch.cat([places.index_select(0, order), anywhere])[rows].flatten()
     if len(chosen):
         features = pixel_features(strokes, chosen, paper[word, 3:].expand(-1, BLOCK).flatten())
         features = features.view(-1, BLOCK, FEATURES).masked_fill_(pixels[piece, None, None] == 0, 0)

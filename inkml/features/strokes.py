@@ -72,14 +72,18 @@ def local_paper(rgb: Tensor, tiles: Tiles) -> Tensor:
 
 def _blurred_within(cells: Tensor, owner: Tensor) -> Tensor:
     """A Gaussian blur of one cell's width that takes nothing from other tiles."""
-    height, width = owner.shape
-    around = functional.pad(owner, (PAPER_REACH,) * 4, value=-1)
-    for vertical in (True, False):
-        padded, cells = functional.pad(cells, (PAPER_REACH,) * 4), torch.zeros_like(cells)
-        for step in range(-PAPER_REACH, PAPER_REACH + 1):
-            y, x = (PAPER_REACH + step * each for each in (vertical, not vertical))
-            window, tap = (slice(y, y + height), slice(x, x + width)), math.exp(-0.5 * step**2) / math.sqrt(math.tau)
-            cells.addcmul_(padded[:, *window], (around[window] == owner).float(), value=tap)
+    steps = torch.arange(-PAPER_REACH, PAPER_REACH + 1, device=cells.device)[:, None, None]
+    taps, (height, width) = steps.square().mul(-0.5).exp_() / math.sqrt(math.tau), owner.shape
+
+    def down(image: Tensor) -> Tensor:
+        return functional.pad(image, (0, 0, PAPER_REACH, PAPER_REACH), value=-1).unfold(-2, height, 1).mT
+
+    def across(image: Tensor) -> Tensor:
+        return functional.pad(image, (PAPER_REACH,) * 2, value=-1).unfold(-1, width, 1).transpose(-2, -3)
+
+    for shifted in (down, across):
+        weights = as_float((shifted(owner) == owner).contiguous()).mul_(taps)
+        cells = (weights * shifted(cells)).sum(1)
     return cells
 
 
