@@ -39,6 +39,10 @@ def doubled(maps: Tensor) -> Tensor:
     return torch.stack([wide, wide], -2).flatten(-3, -2)
 
 
+def _joined(parts: list[Tensor], dim: int) -> Tensor:
+    return torch.cat(parts, dim) if len(parts) > 1 else parts[0]  # which saves a copy
+
+
 def _near_marks(marked: np.ndarray) -> np.ndarray:
     cells = np.unique(np.flatnonzero(marked) // STRIDE)[:, None] + np.arange(-BLANK_MARGIN, BLANK_MARGIN + 1)
     return np.flatnonzero(np.isin(np.arange(len(marked)) // STRIDE, cells))
@@ -72,13 +76,16 @@ class WritingFinder(nn.Module):
 
         The sides of the ``[B, 3, H, W]`` input are multiples of `STRIDE`.
         """
-        levels = [absorption.contiguous(memory_format=torch.channels_last)]
+        # Each map is freed as soon as it is used, since fresh memory costs a CPU several passes' time in page faults.
+        x, levels = absorption.contiguous(memory_format=torch.channels_last), []
+        del absorption
         for down in self.down:
-            levels.append(down(levels[-1]))
-        x = levels.pop()
-        x = x + self.context(x)
+            levels.append(x := down(x))
+        x = levels.pop() + self.context(x)
         for narrow, up in zip(reversed(self.narrow), reversed(self.up), strict=True):
-            x = up(functional.interpolate(narrow(x), scale_factor=2).add_(levels.pop()))
+            x = narrow(x)
+            x = functional.interpolate(x, scale_factor=2).add_(levels.pop())
+            x = up(x)
         # The head and a pixel shuffle, in the forms that a CPU does fastest.
         assert self.head.bias is not None
         head = self.head.weight.flatten(1).expand(len(x), -1, -1)
@@ -116,15 +123,19 @@ class WritingFinder(nn.Module):
         """``[B, 2, H, W]``, with bounded memory: a few pages at a time, or a large one in strips."""
         height, width = pages.shape[-2:]
         together = 1 if pages.is_cpu else max(1, BATCH_PIXELS // (height * width))  # a CPU's caches hold no more
-        rows, maps = STRIDE * max(32, STRIP_PIXELS // (STRIDE * width)), pages.new_empty(len(pages), 2, height, width)
-        for some, target in zip(pages.split(together), maps.split(together), strict=True):
-            padded = self._input(some)
-            for top in range(0, height, rows):
-                above, count = min(top, STRIP_MARGIN), min(rows, height - top)
-                fine, coarse = (each.float() for each in self(padded[:, :, top - above : top + rows + STRIP_MARGIN]))
-                for channel, each in enumerate((fine.sigmoid_(), doubled(coarse.sigmoid_()))):
-                    target[:, channel, top : top + count] = each[:, above : above + count, :width]
-        return maps
+        rows = STRIDE * max(32, STRIP_PIXELS // (STRIDE * width))
+        parts = [
+            _joined([self._strip(some, top, rows) for top in range(0, height, rows)], 2)
+            for some in pages.split(together)
+        ]
+        return _joined(parts, 0)
+
+    def _strip(self, pages: Tensor, top: int, rows: int) -> Tensor:
+        above, count = min(top, STRIP_MARGIN), min(rows, pages.shape[2] - top)
+        # Calling the module would hold on to its input.
+        fine, coarse = self.forward(self._input(pages[:, :, top - above : top + rows + STRIP_MARGIN]))
+        maps = fine.float().sigmoid_(), doubled(coarse.float().sigmoid_())
+        return torch.stack([each[:, above : above + count, : pages.shape[3]] for each in maps], 1)
 
     def _input(self, pages: Tensor) -> Tensor:
         """In whole cells, with the channels last. One plane at a time is faster, and takes less memory."""
