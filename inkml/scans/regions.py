@@ -74,9 +74,9 @@ def ink_map_of(page: Description, spans: np.ndarray, inks: np.ndarray) -> np.nda
         if strokes.shape == target.shape and min(own) == max(own) >= 0:  # the usual case
             cv2.copyTo(np.full_like(target, own[0]), strokes, target)
             continue
-        by_pixel, strokes = (
+        by_pixel, on_stroke = (
             cv2.resize(each, target.shape[::-1], interpolation=cv2.INTER_NEAREST)
             for each in (np.array([-1, *own], np.int8).take(pieces), strokes)
         )
-        cv2.copyTo(by_pixel, np.logical_and(strokes, by_pixel >= 0).view(np.uint8), target)
+        cv2.copyTo(by_pixel, np.logical_and(on_stroke, by_pixel >= 0).view(np.uint8), target)
     return ink_map
