@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 
 import inkml
-from inkml.data.finder_labels import PRINT, WRITING, finder_pages, handwritten_page
+from inkml.data.finder_labels import PRINT, WRITING, finder_pages, handwritten_page, printed_page
+from inkml.data.finder_mistakes import mistakes_of
 from inkml.data.labelled_pages import LabelledPage, LabelledWord
 from inkml.data.simulated import SCAN_SCALE, Phrase, write_page
 from inkml.data.synthetic.degrade import rescale
@@ -307,3 +308,23 @@ def test_the_docs_own_trainer(notes, form, tmp_path, monkeypatch):
     exec(code.replace("1500", "2").replace("forms=500", "forms=2, tiles_per_step=2"), {})
     before, after = (read_finder(name).head.weight for name in ("default", "finder.safetensors"))
     assert 0 < (after - before).abs().max() < 0.01
+
+
+def test_mistakes_are_where_the_finder_and_the_labels_disagree(inks):
+    sheet, words = write_page([[Phrase("the corner book shop", inks[6], 1)]], SCAN_SCALE, np.random.default_rng(0))
+    finder, (x0, y0, x1, y1) = read_finder("default"), Box.around(word.box for word in words)
+    bold = cv2.erode(sheet.scan(), np.ones((2, 2)))
+    assert not mistakes_of(finder, [handwritten_page(bold)])
+    places = 2 * np.array([each.place for each in mistakes_of(finder, [printed_page(bold)])])
+    assert len(places) and ((places > (x0, y0)) & (places < (x1, y1))).all()
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_printed_currency_sign_against_the_amount_is_no_word(real_data, mirrored):
+    """These cheques trained the finder. The sign is their only bold black mark in the amount's box."""
+    for path in sorted((real_data / "idrbt/images").glob("Cheque309*"))[::6]:
+        rgb = np.asarray(Image.open(path))
+        sign = np.zeros(rgb.shape[:2], np.uint8)
+        sign[410:500, 1670:1745] = cv2.erode((rgb[410:500, 1670:1745].max(2) < 50).view(np.uint8), np.ones((5, 5)))
+        rgb, sign = (each[:, ::-1] if mirrored else each for each in (rgb, sign > 0))
+        assert sign.any() and (inkml.scan(rgb).ink_map[sign] >= 0).mean() < 0.1, path.name

@@ -10,12 +10,14 @@ import torch
 
 from inkml.data.cache import cached_array
 from inkml.data.finder_labels import PRINT, WRITING, FinderPage, flat
+from inkml.data.finder_mistakes import Mistake
 from inkml.data.synthetic.degrade import as_bytes, jpeg
 from inkml.data.synthetic.forms import lone_stamp, printed_scrap, random_form
 from inkml.data.synthetic.handwriting import Writer, write_word
 from inkml.data.synthetic.scripts import ALPHABETS, digit
 
 TILE, CELL = 128, 16
+HARD_SHARE = 0.15
 FORM_SIZE = (640, 896)
 WORDS_PER_FORM, SCRAPS_PER_FORM, STAMPS_PER_FORM = 1.8, 8, 1.2
 STAMP_REACH = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (11, 11))
@@ -87,7 +89,10 @@ class Generated:
 
 
 class Tiles:
-    def __init__(self, pages: Sequence[FinderPage], generated: Generated) -> None:
+    """``mistakes`` are the pages and places that `HARD_SHARE` of the tiles show."""
+
+    def __init__(self, pages: Sequence[FinderPage], generated: Generated, mistakes: Sequence[Mistake] = ()) -> None:
+        self.mistakes = mistakes
         self.generated, self.pages = generated, [_with_places(page.pixels) for page in pages]
         self.hands = [[_at_full_depth(word) for word in page.words] for page in pages]
         # Rare papers are drawn more often than their share. A lone line is a poor background, but good ink.
@@ -108,7 +113,10 @@ class Tiles:
         kind = rng.choice(("real", "form", "dense"), p=(0.43, 0.42, 0.15))
         source, places = self.pages[_pick(self.page_odds, rng)] if kind == "real" else _any(self.generated.forms, rng)
         scale, angle = np.exp(rng.uniform(-0.55, 0.6)), rng.normal(0, 3 if rng.random() < 0.8 else 10)
-        view = _view(source, _any(places, rng), scale, angle, rng)
+        place = _any(places, rng)
+        if self.mistakes and rng.random() < HARD_SHARE:
+            kind, scale, (source, place) = "real", scale**0.5, _any(self.mistakes, rng)
+        view = _view(source, place, scale, angle, rng)
         light, label = 1 - view[:3], view[3] if kind == "real" else np.zeros((TILE, TILE), np.float32)
         if kind == "dense":
             light = np.ones_like(light) if rng.random() < 0.6 else light

@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader
 
 from inkml import __version__
 from inkml.data.finder_labels import FinderPage
+from inkml.data.finder_mistakes import mistakes_of
 from inkml.data.finder_sources import hold_out, read_pages
 from inkml.data.finder_tiles import Generated, Tiles
 from inkml.data.labelled_pages import LabelledPage, labelled_pages
@@ -47,7 +48,8 @@ class FinderDataModule(pl.LightningDataModule):
     """Tiles of real and generated pages. A step's batch depends only on the seed and the step's number.
 
     ``words`` is a CSV of word boxes, and ``other`` one of the remaining handwriting on its pages. ``handwriting`` and
-    ``printed`` are folders of unlabelled pages that hold only the one or the other.
+    ``printed`` are folders of unlabelled pages that hold only the one or the other. Where the finder ``init`` goes
+    wrong on them, more tiles are drawn.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class FinderDataModule(pl.LightningDataModule):
         steps_per_epoch: int = Trainer().steps_per_epoch,
         seed: int = 0,
         workers: int | None = None,
+        init: PathLike | None = None,
     ) -> None:
         super().__init__()
         if isinstance(words, str | os.PathLike):
@@ -71,7 +74,7 @@ class FinderDataModule(pl.LightningDataModule):
         if not (self.labelled or self.handwriting or self.printed):
             raise SettingsError("the finder needs pages: word boxes, or a folder of handwritten or of printed pages")
         self.validation, self.tiles_per_step, self.steps_per_epoch = validation, tiles_per_step, steps_per_epoch
-        self.forms, self.seed, self.workers = forms, seed, workers
+        self.forms, self.seed, self.workers, self.init = forms, seed, workers, init
         self.tiles: Tiles | None = None
         self.held_out: list[FinderPage] = []
         self.validation_batches: list[tuple[Tensor, Tensor]] = []
@@ -81,7 +84,7 @@ class FinderDataModule(pl.LightningDataModule):
             return
         pages, generated = read_pages(self.labelled, self.handwriting, self.printed), Generated(self.forms)
         training, self.held_out = hold_out(pages, self.validation, self.seed)
-        self.tiles = Tiles(training, generated)
+        self.tiles = Tiles(training, generated, mistakes_of(read_finder(self.init), training) if self.init else ())
         if self.held_out:
             tiles, rng = Tiles(self.held_out, generated), np.random.default_rng(self.seed)
             self.validation_batches = [tiles.draw(self.tiles_per_step, rng) for _ in range(VALIDATION_BATCHES)]
@@ -156,7 +159,7 @@ def resolved(recipe: FinderRecipe, device: torch.device) -> FinderRecipe:
 
 
 def finder_data(pages: Sequence[LabelledPage], config: TrainConfig) -> FinderDataModule:
-    own = config.finder.model_dump(include={"handwriting", "printed", "validation", "forms", "tiles_per_step"})
+    own = config.finder.model_dump(include={"handwriting", "printed", "validation", "forms", "tiles_per_step", "init"})
     trainer = config.trainer
     return FinderDataModule(
         pages, **own, steps_per_epoch=trainer.steps_per_epoch, seed=config.seed, workers=trainer.workers
