@@ -43,6 +43,7 @@ ModelLike = PathLike | PairModel
 SettingsLike = Settings | Mapping[str, Any] | None
 BoxesByPage = Mapping[int, Sequence[Box]]
 MOST_PAGES = 64  # in a batch
+LARGEST_REUSED_BLOCK = (32 << 20) - (64 << 10)  # bytes
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Scanner:
         fields: FieldsLike = None,
     ) -> None:
         self.settings, self.device = validated(Settings, settings), resolve_device(device)
+        # Once glibc has seen a block this large freed, it keeps up to twice as much for the next page.
+        np.empty(LARGEST_REUSED_BLOCK, np.uint8)
         self.windows, self.pictures, self.zones = windows, pictures, zones_of(fields)
         self.model, self._weights = (
             (model.to(self.device), fingerprint(model))
