@@ -64,11 +64,11 @@ class LiftedWord:
         return float((absorbed[0] - absorbed[2]) / absorbed.sum())
 
 
-def lift_words(rgb: np.ndarray, count: int, rng: np.random.Generator) -> tuple[np.ndarray, list[LiftedWord]]:
-    """The page's handwriting, and up to ``count`` whole words that have another in their line. No finder is used."""
+def lift_words(rgb: np.ndarray, count: int, rng: np.random.Generator) -> list[LiftedWord]:
+    """Up to ``count`` whole words that have another in their line. No finder is used."""
     mask = handwriting_mask(rgb)
     if not mask.any():
-        return mask, []
+        return []
     letter = letter_height(mask)
     blobs, stats = label_blobs(join_strokes(mask, 0.6 * letter))
     x, y, width, height, _ = stats.T
@@ -84,7 +84,7 @@ def lift_words(rgb: np.ndarray, count: int, rng: np.random.Generator) -> tuple[n
         paper = Word.of(rgb[box.slices]).strokes.paper.permute(1, 2, 0).numpy()
         transmission = np.where(strokes[..., None], rgb[box.slices] / paper, 1)
         words.append(LiftedWord(box, strokes, transmission.astype(np.float32), paper))
-    return mask, words
+    return words
 
 
 def with_word(

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from inkml.data.collections import CollectionPage, LiftedWord, lift_words, read_collections, with_word
+from inkml.data.finder_labels import handwriting_mask
 from inkml.data.sources import Labelled, given_path
 from inkml.data.splits import Split, make_folds
 from inkml.data.word_set import WordSet
@@ -99,7 +100,7 @@ def _rng(page: CollectionPage) -> np.random.Generator:
 
 
 def _lift(page: CollectionPage) -> list[LiftedWord]:
-    return lift_words(page.read(), WORDS_A_PAGE, _rng(page))[1] if page.inks == "one" else []
+    return lift_words(page.read(), WORDS_A_PAGE, _rng(page)) if page.inks == "one" else []
 
 
 Plan = list[tuple[str, LiftedWord, LiftedWord]]
@@ -132,7 +133,7 @@ def _judge(page: CollectionPage, plan: Plan, model: PairModel, finder: str, devi
         return Outcome(page.collection, page.path.name, kind, result.verdict, *scores, **more)  # type: ignore[arg-type]
 
     (result,) = scanner([rgb])
-    examined = _share_with_ink(result, lift_words(rgb, 0, rng)[0]) if page.inks == "one" else None
+    examined = _share_with_ink(result, handwriting_mask(rgb)) if page.inks == "one" else None
     outcomes = [outcome("as scanned", result, examined=examined)]
     for kind, place, donor in plan:
         altered, box = with_word(rgb, place, donor, rng)
@@ -150,25 +151,31 @@ def _share_with_ink(result: PageResult, mask: np.ndarray, box: Box | None = None
     return float(maximum_filter((result.ink_map[box.slices] if box else result.ink_map) >= 0, 5)[mask].mean())
 
 
+def _area(box: Box) -> int:
+    return (box.x1 - box.x0) * (box.y1 - box.y0)
+
+
 def _lost_in(result: PageResult, box: Box, donor: LiftedWord) -> str:
-    """An addition is found if the page is `mixed_line`, it was given an ink, and its line holds two inks."""
+    """An addition is found if the page is `mixed_line`, and it was given another ink than most of its line."""
 
     def overlap(other: Box) -> int:
         return int((np.minimum(other[2:], box[2:]) - np.maximum(other[:2], box[:2])).clip(0).prod())
 
     if result.score is None:
         return "not judged"
-    strokes = donor.transmission[: box.y1 - box.y0, : box.x1 - box.x0].mean(-1)
-    if _share_with_ink(result, strokes < (1 + strokes.min()) / 2, box) < FOUND_SHARE:
+    light = donor.transmission[: box.y1 - box.y0, : box.x1 - box.x0].mean(-1)
+    if _share_with_ink(result, strokes := light < (1 + light.min()) / 2, box) < FOUND_SHARE:
         return "finding"
+    assert result.ink_map is not None
     region = max(result.regions, key=lambda each: overlap(each.box))
-    beside = [each for each in result.regions if each.line == region.line]
-    touching = {each.ink for each in beside if overlap(each.box)}
-    if result.verdict == "mixed_line" and len({each.ink for each in beside} - {None}) > 1 and touching - {None}:
-        return ""
-    is_joined = len(beside) == 1 or overlap(region.box) < FOUND_SHARE * np.prod(
-        np.subtract(region.box[2:], region.box[:2])
+    beside, inks = [each for each in result.regions if each.line == region.line], result.ink_map[box.slices][strokes]
+    rest = np.bincount(
+        [each.ink or 0 for each in beside],
+        [(each.ink is not None) * (_area(each.box) - overlap(each.box)) for each in beside],
     )
+    if result.verdict == "mixed_line" and rest.argmax() != np.bincount(inks[inks >= 0], minlength=1).argmax():
+        return ""
+    is_joined = len(beside) == 1 or overlap(region.box) < FOUND_SHARE * _area(region.box)
     return "joining" if is_joined else "decision" if (region.score or 0) > LEVELS[0] else "evidence"
 
 
