@@ -7,13 +7,20 @@ import numpy as np
 
 import inkml
 from inkml.data.synthetic import nuisances
+from inkml.data.synthetic.degrade import jpeg
 
 MOVES = {
     "shifted": lambda rgb: rgb[5:, 3:],
     "half turn": lambda rgb: rgb[::-1, ::-1],
     "mirrored": lambda rgb: rgb[:, ::-1],
+    "JPEG 75": lambda rgb: jpeg(rgb, 75),
 }
-MARKS = {"highlighted": nuisances.highlighted, "struck out": nuisances.struck_out, "retraced": nuisances.retraced}
+MARKS = {
+    "shadow": lambda rgb, _, rng: nuisances.shaded(rgb, rng),
+    "highlighted": nuisances.highlighted,
+    "struck out": nuisances.struck_out,
+    "retraced": nuisances.retraced,
+}
 
 
 def changes(folder: str) -> str:

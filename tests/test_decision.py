@@ -64,6 +64,16 @@ def test_what_befalls_one_ink_is_no_second_ink(one_pen, nuisance):
     assert [each.verdict for each in inkml.Scanner()(pages)] == ["not_differentiated"] * 3
 
 
+@pytest.mark.parametrize("tint", [(0.55, 0.55, 0.6), (1, 0.98, 0.45)], ids=["shadow", "highlighter"])
+def test_an_edge_through_the_middle_of_a_word_is_no_second_ink(one_pen, tint):
+    page, words = one_pen
+    pages = []
+    for box in (word.box for word in words[1::4]):
+        cover = 0.5 + 0.5 * np.tanh((np.arange(page.shape[1]) - (box.x0 + box.x1) / 2) / 12)[:, None]
+        pages.append((page * (1 - cover * (1 - np.array(tint)))).astype(np.uint8))
+    assert [each.verdict for each in inkml.Scanner()(pages)] == ["not_differentiated"] * len(pages)
+
+
 def test_a_hue_that_drifts_over_the_page_is_no_step(one_pen):
     page = one_pen[0].astype(float)
     page[..., 2] += (page[:5, :, 2].mean() - page[..., 2]) * np.linspace(-0.12, 0.12, page.shape[1])
@@ -108,7 +118,7 @@ def test_a_word_over_a_zones_edge_stays_whole_and_an_empty_field_is_not_clean(fo
         inkml.scan(page, fields={"payee": (0, 0, 400, 90)})
 
 
-@pytest.mark.parametrize(("noise", "verdict"), [(0.17, "not_differentiated"), (0.3, "unsuitable_image")])
+@pytest.mark.parametrize(("noise", "verdict"), [(0.06, "not_differentiated"), (0.17, "unsuitable_image")])
 def test_a_page_too_noisy_to_show_another_pen_is_not_clean(one_pen, noise, verdict):
     page, words = one_pen[0].astype(float), one_pen[1]
     blotches = np.random.default_rng(0).normal(0, noise, (len(page) // 50 + 1, page.shape[1] // 50 + 1, 3))
@@ -149,7 +159,7 @@ def test_a_pages_spread_is_its_noise_however_many_neighbours_differ(seed, scale,
 
 
 def test_a_fitted_decision_keeps_its_false_alarm_rate_on_new_pages():
-    rng, names = np.random.default_rng(0), ["hue_minor", "paper_step"]
+    rng, names = np.random.default_rng(0), ["hue_minor", "paper_tint"]
 
     def clean():
         step = rng.exponential(0.3, 12)
@@ -158,7 +168,7 @@ def test_a_fitted_decision_keeps_its_false_alarm_rate_on_new_pages():
     bags = [Bag(clean(), False, "", page, False) for page in range(600)]
     bags += [Bag(clean()[:1] + np.array([3, 0]), True, "", page, False) for page in range(600)]
     decision = fit_bags(names, bags, np.eye(PROFILE))
-    assert decision.weights["hue_minor"] > 0 > decision.weights["paper_step"]
+    assert decision.weights["hue_minor"] > 0 > decision.weights["paper_tint"]
     alarms = np.mean([decision(dict(zip(names, clean().T, strict=True))).max() > 0 for _ in range(3000)])
     assert FALSE_ALARMS / 2 < alarms < 2 * FALSE_ALARMS
     assert decision.recall > 0.9

@@ -21,7 +21,7 @@ from inkml.writing.detection import Detection, detect_writing
 from inkml.writing.layout import Layout
 from inkml.writing.words import find_words
 
-LAYOUT = ("word", "corners", "moments", "line", "is_sure", "given")
+LAYOUT = ("word", "corners", "moments", "background", "line", "is_sure", "given")
 MEASURED = ("features", "pixels", "ink", "width", "paper")
 VIEWS = 2
 UNKNOWN = "?"  # starts the name of a pen that holds for one line, and may equal any other

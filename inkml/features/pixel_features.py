@@ -18,6 +18,7 @@ FEATURES, HUES = 25, 8
 # Columns. Chroma is kept sharp and blurred, each beside the darkness at the same sharpness.
 SHARP_DARKNESS, SHARP_CHROMA = 0, slice(1, 3)
 SOFT_DARKNESS, SOFT_CHROMA = 3, slice(4, 6)
+AROUND = slice(7, 10)  # darkness under two wider blurs, and the greatest beside the pixel
 PEAK, GRADIENT, GRAIN = 10, 12, 22  # the darkness nearby; its slope; its curvature along the stroke
 PROPORTIONAL = slice(0, FEATURES - 2)  # these scale with the ink's absorption
 REACH, CHROMA_REACH, GRAIN_REACH = 7, 3, 4

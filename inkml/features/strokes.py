@@ -60,6 +60,7 @@ def local_paper(rgb: Tensor, tiles: Tiles) -> Tensor:
     """The paper's colour at each pixel, filled in under the strokes from the paper around them in the same crop."""
     grey = luma(rgb)
     level = tiles.quantile(grey[::4, ::4], tiles.inside[::4, ::4], 0.6)[0].float()[tiles.owner]
+    level = level.minimum(_brightest_nearby(grey, tiles.owner))  # so that a shadow over part of a word is no mark
     marked = by_cell(grey).lt_(over_cells(0.78 * level)).bool().flatten(0, 1) & tiles.inside
     bare = as_float(tiles.inside & ~grown(marked, 2, 2))
     cells = torch.stack([*(cell_sums(torch.mul(plane, bare, out=grey)) for plane in rgb), cell_sums(bare)])
@@ -70,20 +71,30 @@ def local_paper(rgb: Tensor, tiles: Tiles) -> Tensor:
     return resize((smooth[:3] / smooth[3]).clamp_(min=1), *grey.shape)
 
 
+def _down(cells: Tensor, reach: int) -> Tensor:
+    """``[*, h, w]`` as ``[*, 2 * reach + 1, h, w]``, shifted by each number of rows."""
+    return functional.pad(cells, (0, 0, reach, reach), value=-1).unfold(-2, cells.shape[-2], 1).mT
+
+
+def _across(cells: Tensor, reach: int) -> Tensor:
+    return functional.pad(cells, (reach, reach), value=-1).unfold(-1, cells.shape[-1], 1).transpose(-2, -3)
+
+
+def _brightest_nearby(grey: Tensor, owner: Tensor) -> Tensor:
+    """For each cell, within it and the cells of its tile that touch it."""
+    cells = by_cell(grey).amax(1).unflatten(1, (-1, CELL)).amax(2)
+    for shifted in (_down, _across):
+        cells = (shifted(cells, 1) * (shifted(owner, 1) == owner)).amax(0)
+    return cells
+
+
 def _blurred_within(cells: Tensor, owner: Tensor) -> Tensor:
     """A Gaussian blur of one cell's width that takes nothing from other tiles."""
     steps = torch.arange(-PAPER_REACH, PAPER_REACH + 1, device=cells.device)[:, None, None]
-    taps, (height, width) = steps.square().mul(-0.5).exp_() / math.sqrt(math.tau), owner.shape
-
-    def down(image: Tensor) -> Tensor:
-        return functional.pad(image, (0, 0, PAPER_REACH, PAPER_REACH), value=-1).unfold(-2, height, 1).mT
-
-    def across(image: Tensor) -> Tensor:
-        return functional.pad(image, (PAPER_REACH,) * 2, value=-1).unfold(-1, width, 1).transpose(-2, -3)
-
-    for shifted in (down, across):
-        weights = as_float((shifted(owner) == owner).contiguous()).mul_(taps)
-        cells = (weights * shifted(cells)).sum(1)
+    taps = steps.square().mul(-0.5).exp_() / math.sqrt(math.tau)
+    for shifted in (_down, _across):
+        weights = as_float((shifted(owner, PAPER_REACH) == owner).contiguous()).mul_(taps)
+        cells = (weights * shifted(cells, PAPER_REACH)).sum(1)
     return cells
 
 

@@ -19,7 +19,7 @@ from inkml.models.pair_model import ARCHITECTURES, Calibration, PairModel
 from inkml.records import InputError
 from inkml.settings import SettingsError
 
-FORMAT = 2  # format 1 is the same without a decision
+FORMAT = 3  # format 1 is the same without a decision, and the decision of format 2 was fitted on other evidence
 SHIPPED = ("default", "paper_mlp")
 
 
@@ -69,7 +69,7 @@ def load_model(name: PathLike) -> PairModel:
         model = ARCHITECTURES[header["architecture"]](**header["sizes"])
         model.load_state_dict(tensors)
         model.calibration, model.provenance = Calibration(**header["calibration"]), header["provenance"]
-        model.decision = Decision(**header["decision"]) if header.get("decision") else None
+        model.decision = Decision(**header["decision"]) if header["format"] > 2 and header["decision"] else None
     return model.eval()
 
 

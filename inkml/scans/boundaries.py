@@ -7,7 +7,7 @@ import numpy as np
 from inkml.features.tiles import ranges
 from inkml.scans.capture import MIN_INK_PIXELS
 from inkml.scans.describe import Description
-from inkml.scans.spread import page_spread, squared_lengths, steps_between
+from inkml.scans.spread import for_ink, page_spread, squared_lengths, steps_between
 from inkml.writing.layout import ACROSS, ACROSS_SQUARED, CLUTTER, SIZE, STAMPED, span_sums
 
 NEIGHBOURS, CUT, LINK = range(3)
@@ -67,12 +67,17 @@ def neighbours_of(page: Description, words: np.ndarray) -> np.ndarray:
     return np.stack([words[order[:-1]], words[order[1:]]], 1)[np.diff(lines[order]) == 0]
 
 
+def halves_of(page: Description, spans: np.ndarray) -> np.ndarray:
+    """``[2 * spans, 2]``: each span cut where that shares its ink most evenly. One half of a lone piece is empty."""
+    running, (first, stop) = np.append(0, page.ink.clip(1).cumsum()), spans.T
+    middle = np.searchsorted((running[:-1] + running[1:]) / 2, (running[first] + running[stop]) / 2)
+    return np.stack([first, middle, middle, stop], 1).reshape(-1, 2)
+
+
 def steps_on(page: Description, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The steps in profile between the two halves of each of ``words``, and between neighbours among them."""
-    first, stop = page.layout.words[words].T
-    halves = np.stack([first, (first + stop) // 2, (first + stop) // 2, stop], 1).reshape(-1, 2)
     steps = []
-    for spans in (halves, page.layout.words[neighbours_of(page, words).ravel()]):
+    for spans in (halves_of(page, page.layout.words[words]), page.layout.words[neighbours_of(page, words).ravel()]):
         ink = span_sums(page.ink, spans).reshape(-1, 2)
         colour = span_sums(page.colour, spans).reshape(-1, 2, page.colour.shape[1])
         steps.append(steps_between(colour, ink)[ink.min(1) >= MIN_INK_PIXELS])
@@ -83,7 +88,7 @@ def find_boundaries(page: Description, prior: np.ndarray) -> Boundaries:
     """``prior`` is one ink's spread on other pages."""
     layout, reliable = page.layout, is_reliable(page, page.layout.words)
     words = np.flatnonzero(reliable)
-    spread = page_spread(*steps_on(page, words), prior)
+    spread = page_spread(*steps_on(page, words), for_ink(prior, page.profile))
     sides, cut = np.unique(_likeliest_cuts(page, words, spread).reshape(-1, 2), axis=0, return_inverse=True)
     kinds = (neighbours_of(page, words), cut.reshape(-1, 2) + len(layout.line), _links(page, words))
     return Boundaries(

@@ -15,7 +15,7 @@ from inkml.scans.spread import visibility
 from inkml.writing.zones import field_names
 
 # How an ordinary difference between two pens would stand out from the page's noise, as a Mahalanobis square.
-HIDDEN, FAINT = 15.0, 40.0
+HIDDEN, FAINT = 9.0, 40.0
 LEAST_EXAMINED, WELL_EXAMINED = 0.7, 0.85  # a signature alone can be a quarter of a cheque's handwriting
 PARTLY_EXAMINED = "only about {:.0%} of the handwriting could be examined; mark the rest with --regions"
 TOO_NOISY = (
@@ -40,7 +40,7 @@ def decide(
     between = np.not_equal(*page.layout.line[word].T)
     found = Scores.of(*(scores[own].max(initial=NO_EVIDENCE) for own in (counts, between)))
     examined, unexamined = coverage_of(page.layout, parts.spans, parts.inks, boxes, zones)
-    shows = visibility(boundaries.spread)
+    shows = visibility(boundaries.spread, page.profile)
     if max(found) <= 0:
         check_two_words(boundaries.is_reliable[: len(page.layout.line)].sum())
         if examined < LEAST_EXAMINED:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from inkml.features.ink_profile import colour_sums
+from inkml.features.ink_profile import colour_moments, colour_sums, ink_profile
 from inkml.features.measure import BLOCK, Measurements, measure
 from inkml.features.tiles import ranges, segment_sums
 from inkml.features.word import halvings
@@ -29,12 +30,22 @@ class Description:
     layout: Layout
     # For each piece:
     ink: np.ndarray  # pixels on the strokes
-    colour: np.ndarray  # what `ink_profile` needs
+    colour_moments: np.ndarray
     sums: Tensor | None  # [pieces, members, K], for the ink encoder
     # For each word:
     width: np.ndarray  # of the strokes
     paper: np.ndarray  # [words, 4]: its colour and its roughness
     masks: Sequence[np.ndarray]  # the strokes, within its box
+
+    @cached_property
+    def colour(self) -> np.ndarray:
+        """For each piece, what `ink_profile` needs."""
+        return colour_sums(self.colour_moments, self.layout.word)
+
+    @property
+    def profile(self) -> np.ndarray:
+        """Of all its writing together."""
+        return ink_profile(self.colour.sum(0))
 
 
 def describe(layouts: Sequence[Layout], model: PairModel) -> list[Description]:
@@ -75,7 +86,7 @@ def summed(layouts: Sequence[Layout], measured: Measurements, model: PairModel) 
         sums = by_piece(
             lambda features, pixels: encode(features[None], pixels[None]).transpose(0, 1), max(1, step // model.members)
         ).split(piece_counts.tolist())
-    of_pieces = torch.cat([measured.ink[:, None], by_piece(colour_sums, 2 * step)], 1).cpu().numpy().astype(float)
+    of_pieces = torch.cat([measured.ink[:, None], by_piece(colour_moments, 2 * step)], 1).cpu().numpy().astype(float)
     of_words = torch.cat([measured.width[:, None], measured.paper], 1).cpu().numpy()
     masks, pages = measured.masks(), []
     for at, layout in enumerate(layouts):

@@ -20,7 +20,7 @@ def regions_of(
 ) -> tuple[list[Region], np.ndarray]:
     """The regions, and the span that stands for each. An ink of -1 and a score of NaN are none.
 
-    A given box is one region, in its place in the order, unless it holds several words and its inks differ.
+    A given box is one region, in its place in the order, unless it holds several words and shows a change of ink.
     """
     layout, ink = page.layout, span_sums(page.ink, spans)
     word, found = layout.word[spans[:, 0]], layout.boxes_of(spans)
@@ -42,7 +42,8 @@ def regions_of(
     for number, box in enumerate(boxes or ()):
         own = np.flatnonzero(layout.given[word] == number)
         main = own[(inks[own] >= 0) & (ink[own] >= SCRAP * ink[own].sum())]
-        if len(set(word[main])) > 1 and len(set(inks[main])) > 1:
+        is_shown = (scores[main] > 0).any() or len(set(layout.line[word[main]])) > 1
+        if is_shown and len(set(word[main])) > 1 and len(set(inks[main])) > 1:
             listed += one_by_one(own)
         elif len(own):
             listed.append(merged(box, own))

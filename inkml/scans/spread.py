@@ -4,11 +4,12 @@ import numpy as np
 
 from inkml.features.ink_profile import HUE, PROFILE, ink_profile
 
-FEW_PIXELS = 600  # of ink, at which sampling doubles a word's variance
+FEW_PIXELS = 1000  # of ink, at which sampling doubles a word's variance
+VIVID = np.array([0.18, 0.27])  # the chromaticities of a blue ballpoint, to which most pages are near
 PRIOR_STEPS = 12.0  # the weight of other pages' spread
 LONGEST_STEP = 4.0 * PROFILE  # as a Mahalanobis square; past it a step is taken for a change of ink
-# The step in each hue between two ordinary pens of one colour: the median over the cheques' pens.
-ORDINARY_STEP = np.array([0.011, 0.035, 0.02, 0.03])
+# Between two ordinary pens of one colour, from red to green and from yellow to blue: medians over the cheques' pens.
+ORDINARY_STEPS = np.array([[0.013, 0, 0.029, 0], [0, 0.022, 0, 0.029]])
 
 
 def variance_factor(ink: np.ndarray) -> np.ndarray:
@@ -45,6 +46,16 @@ def with_noise(spread: np.ndarray, noise: float) -> np.ndarray:
     return spread + np.diag((2 * noise) ** 2 * (np.arange(PROFILE) < HUE.stop))
 
 
+def _vividness(profile: np.ndarray) -> float:
+    return max(1.0, np.hypot(*profile[:2] / VIVID))
+
+
+def for_ink(spread: np.ndarray, profile: np.ndarray) -> np.ndarray:
+    """A vivid ink's hue varies in proportion to its distance from grey."""
+    scale = np.where(np.arange(PROFILE) < HUE.stop, _vividness(profile), 1)
+    return spread * np.outer(scale, scale)
+
+
 def usual_spread(steps: np.ndarray) -> np.ndarray:
     """The covariance of many pages' steps, less those that are changes of ink."""
     spread = np.cov(steps.T) + 1e-8 * np.eye(PROFILE)
@@ -53,9 +64,10 @@ def usual_spread(steps: np.ndarray) -> np.ndarray:
     return spread
 
 
-def visibility(spread: np.ndarray) -> float:
+def visibility(spread: np.ndarray, profile: np.ndarray) -> float:
     """The Mahalanobis square between two words in ordinary pens of one colour, were they on this page."""
-    return float(np.diag(np.linalg.inv(spread[HUE, HUE])) @ ORDINARY_STEP**2 / (2 * variance_factor(np.array(1500))))
+    squares = squared_lengths(_vividness(profile) * ORDINARY_STEPS, spread[HUE, HUE])
+    return float(squares.sum() / (2 * variance_factor(np.array(1500))))
 
 
 def whitening_of(spread: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ class PennedPage:
     def only(self, kept: np.ndarray) -> "PennedPage":
         page, words = self.page, np.unique(self.page.layout.word[kept])
         assert page.sums is not None
-        pieces = page.ink[kept], page.colour[kept], page.sums[np.flatnonzero(kept)]
+        pieces = page.ink[kept], page.colour_moments[kept], page.sums[np.flatnonzero(kept)]
         return PennedPage(
             Description(page.layout.only(kept), *pieces, page.width[words], page.paper[words], ()),
             self.pen[kept],
@@ -95,7 +95,7 @@ def _with_addition(host: PennedPage, donor: PennedPage, rng: np.random.Generator
     overlap = np.minimum(wanted[:, None], ends) - np.maximum(np.append(0, wanted[:-1])[:, None], ends - amounts)
     mixing = overlap.clip(0) * (needed / overlap.clip(0).sum(1))[:, None] / amounts
     assert page.sums is not None and source.sums is not None
-    colour, sums, pen = page.colour.copy(), page.sums.clone(), host.pen.astype(object)
-    colour[pieces], pen[pieces] = mixing @ source.colour[supply], ADDED + host.main_pen
+    colour, sums, pen = page.colour_moments.copy(), page.sums.clone(), host.pen.astype(object)
+    colour[pieces], pen[pieces] = mixing @ source.colour_moments[supply], ADDED + host.main_pen
     sums[pieces] = (sums.new_tensor(mixing) @ source.sums[supply].flatten(1)).unflatten(1, sums.shape[1:])
-    return PennedPage(replace(page, colour=colour, sums=sums), pen.astype(str), host.main_pen)
+    return PennedPage(replace(page, colour_moments=colour, sums=sums), pen.astype(str), host.main_pen)

@@ -26,16 +26,19 @@ ADDITIONS = 800  # for each source of pages
 FOLDS = 4
 PLAINLY_TWO_INKS = 0.7  # a score that the tail of one-pen pages reaches once in about 300
 # Few pages make the tail that sets the threshold, and a freer fit learns them by heart.
-PENALTY = 0.07
+PENALTY = 0.1
 CLEAN_WEIGHT = 3.0
 LABEL_NOISE = (0.005, 0.1)  # of clean pages; and of additions, whose donor may be the same kind of pen
 # Ten times the boundaries cost this much score. A source's pages are all about as long, so a fit would confuse length
 # with capture. It follows from the tail of clean scores, which falls by a factor of e in about 0.3.
 PER_DECADE = -0.7
+# Weights that the pages at hand may be too few to teach. Light and focus drift along a link between lines, though not
+# on a flat-bed; and a highlighter tints the ink under it by more than two pens differ.
+AT_MOST = {"is_link": -0.5, "paper_edge": -1.5}
 SHARPNESS = 2.0  # of the soft maximum over a page's boundaries
-FREE = ("is_cut", "is_link", "minor_support")
+FREE = ("is_cut", "minor_support")
 # These can only lower a score, and the rest can only raise it.
-AGAINST = ("finder_doubt", "paper_step", "paper_tint", "paper_roughness", "crowded")
+AGAINST = ("finder_doubt", "paper_tint", "paper_roughness", "crowded", "overwritten", "impurity")
 
 log = logging.getLogger("inkml")
 
@@ -186,9 +189,11 @@ def _fit(names: list[str], bags: Sequence[Bag], centre: np.ndarray) -> tuple[np.
     bounds: list[tuple[float | None, float | None]] = [
         (None, None) if name in FREE else (None, 0) if name in AGAINST else (0, None) for name in names
     ]
-    if "boundaries" in names:
-        fixed = PER_DECADE * LN_10 * scale[names.index("boundaries")]
-        bounds[names.index("boundaries")] = (fixed, fixed)
+    for at, name in enumerate(names):
+        if name == "boundaries":
+            bounds[at] = (PER_DECADE * LN_10 * scale[at],) * 2
+        elif name in AT_MOST:
+            bounds[at] = (None, AT_MOST[name] * LN_10 * scale[at])
     first = np.array([0.3 * (name.startswith(("hue", "model"))) for name in names] + [-4])
     line = minimize(cost, first, jac=True, method="L-BFGS-B", bounds=[*bounds, (None, None)]).x
     return line[:-1] / scale, float(line[-1] - line[:-1] @ (mean / scale))

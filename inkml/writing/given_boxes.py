@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from inkml.records import Box
+from inkml.writing.background import background_of
 from inkml.writing.blobs import extents
 from inkml.writing.detection import Detection
 from inkml.writing.layout import SIZE, Layout, span_sums
@@ -51,6 +52,7 @@ def fill_unsearched(layout: Layout, owner: np.ndarray, count: int) -> Layout:
         np.concatenate([kept.word, len(kept.line) + np.arange(len(whole))]),
         np.concatenate([kept.corners, corners[whole]]),
         np.concatenate([kept.moments, np.stack(sums, 1)]),
+        np.concatenate([kept.background, background_of(detection.rgb, corners[whole], detection.shrink)]),
         np.zeros(len(kept.line) + len(whole), int),
         np.concatenate([kept.is_sure, np.ones(len(whole), bool)]),
         np.concatenate([kept.given, whole]),

@@ -29,6 +29,7 @@ class Layout:
     word: np.ndarray
     corners: np.ndarray  # [pieces, 4], in the label map
     moments: np.ndarray  # [pieces, MOMENTS]
+    background: np.ndarray  # [pieces, 3]: its log colour
     # For each word:
     line: np.ndarray
     is_sure: np.ndarray  # that it is handwriting
@@ -38,7 +39,8 @@ class Layout:
     @classmethod
     def empty(cls, detection: Detection) -> "Layout":
         none, labels = np.zeros(0, int), np.zeros(detection.marks.shape, np.int32)
-        return cls(detection, labels, 0, none, np.zeros((0, 4), int), np.zeros((0, len(MOMENTS))), none, none > 0, none)
+        pieces = np.zeros((0, 4), int), np.zeros((0, len(MOMENTS))), np.zeros((0, 3))
+        return cls(detection, labels, 0, none, *pieces, none, none > 0, none)
 
     @cached_property
     def words(self) -> np.ndarray:
@@ -52,15 +54,13 @@ class Layout:
         labels = np.append(0, kept.cumsum() * kept).astype(np.int32)[self.labels]
         by_word = {name: getattr(self, name)[words] for name in ("line", "is_sure", "given")}
         by_word["field"] = None if self.field is None else self.field[words]
-        return replace(
-            self, labels=labels, word=word, corners=self.corners[kept], moments=self.moments[kept], **by_word
-        )
+        by_piece = {name: getattr(self, name)[kept] for name in ("corners", "moments", "background")}
+        return replace(self, labels=labels, word=word, **by_piece, **by_word)
 
     def extents_of(self, spans: np.ndarray) -> np.ndarray:
         """``[spans, 4]`` tight boxes, in the label map."""
-        steps = np.arange(np.diff(spans).max(initial=1))
-        corners = self.corners[np.minimum(spans[:, :1] + steps, spans[:, 1:] - 1)]
-        return np.hstack([corners[..., :2].min(1), corners[..., 2:].max(1)])
+        low, high = span_extremes(self.corners, spans)
+        return np.hstack([low[:, :2], high[:, 2:]])
 
     def corners_of(self, spans: np.ndarray) -> np.ndarray:
         """The same with their margin."""
@@ -92,6 +92,16 @@ class Layout:
             Word(pixels, device, cv2.resize(pieces, pixels.shape[1::-1], interpolation=cv2.INTER_NEAREST))
             for pixels, pieces in zip(crops, self.piece_maps(spans), strict=True)
         ]
+
+
+def span_extremes(values: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """``[2, spans, ...]``: the least and the greatest over each span's pieces.
+
+    >>> span_extremes(np.array([4.0, 1.0, 2.0]), np.array([[0, 2], [1, 3]])).tolist()
+    [[1.0, 1.0], [4.0, 2.0]]
+    """
+    own = values[np.minimum(spans[:, :1] + np.arange(np.diff(spans).max(initial=1)), spans[:, 1:] - 1)]
+    return np.stack([own.min(1), own.max(1)])
 
 
 def span_sums(values: np.ndarray, spans: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from inkml.writing.blobs import FEWEST_PIXELS, dense, extents
 
 PIECE_WIDTH = 0.9  # letter heights
+SMALLEST_PIECE = 1.3  # pixels for each pixel of letter height
 MOST_PIECES = 10
 LONGEST_WORD, NARROWEST_GAP = 6.0, 0.15  # letter heights
 
@@ -21,16 +22,14 @@ def cut_into_pieces(
     stroke = dense(stroke * (word.max() + 1) + word)
     left, right = extents(x, stroke)
     slices = np.maximum(1, (right - left) // (PIECE_WIDTH * letter)).astype(int)
-    atom = dense((slices.cumsum() - slices)[stroke] + (x - left[stroke]) * slices[stroke] // (right - left)[stroke])
+    share = (x + 0.5 - left[stroke]) / (right - left)[stroke]
+    atom = dense((slices.cumsum() - slices)[stroke] + (share * slices[stroke]).astype(int))
     sizes, owner = np.bincount(atom), extents(word, atom)[0]
-    order, remaining = np.lexsort((np.bincount(atom, x) / sizes, owner)), np.bincount(word).tolist()
-    numbers, number, held, current, enough = [], -1, 0, -1, max(FEWEST_PIXELS, 1.3 * letter)
-    for size, own in zip(sizes[order].tolist(), owner[order].tolist(), strict=True):
-        if own != current or min(held, remaining[own]) >= enough:
-            number, held, current = number + 1, 0, own
-        numbers.append(number)
-        held, remaining[own] = held + size, remaining[own] - size
-    piece = np.array(numbers)[order.argsort()][atom]
+    # Dots and accents join the nearest letter of their word, so the pieces are the same from either end.
+    place = np.bincount(atom, x) / sizes + owner * 4 * (x.max() + 1)
+    enough = np.minimum(max(FEWEST_PIXELS, SMALLEST_PIECE * letter), extents(sizes, owner)[1] - 1)
+    letters = np.unique(place[sizes >= enough[owner]])
+    piece = np.searchsorted((letters[:-1] + letters[1:]) / 2, place)[atom]
     starts, ends = extents(x, piece)
     words = _parted_at_gaps(starts, ends, extents(word, piece)[0], letter)
     return _coarser(starts, ends, words)[piece], words[piece]

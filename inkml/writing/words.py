@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from inkml.records import Box
+from inkml.writing.background import background_of
 from inkml.writing.blobs import (
     FEWEST_PIXELS,
     dense,
@@ -28,7 +29,8 @@ from inkml.writing.pieces import cut_into_pieces
 WORD_GAP, LINE_GAP, FLATTEST = 0.5, 0.12, 0.4
 LONE_WIDTH, BOX_GAP = 2.0, 1.3  # with the word gap taken into account
 BESIDE, CHARACTER = 1.5, (0.6, 2.0)  # a gap; the least height and the greatest size
-POSSIBLE, ODDS_BESIDE = 0.1, 12
+POSSIBLE, UNDECIDED = 0.1, 0.45  # probabilities
+ODDS_BESIDE = 12
 CROSSING = 3  # pixels
 LIKELY, SURE_IF_LONG, LONG_WORD = 0.7, 0.78, 240  # mean probabilities, and pixels
 PRINTED = 0.4  # darkness
@@ -61,7 +63,7 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
     if np.count_nonzero(mask) < FEWEST_PIXELS:
         return Layout.empty(detection)
     letter = letter_height(mask)
-    probability = _raised_beside_writing(searched, probability, letter)
+    probability = _by_character(searched, probability, letter)
     mask = searched & (probability > CERTAIN // 2)
     # Where a stroke crosses a rule it counts as print, but it still holds its word together.
     joined = join_strokes(mask, letter, searched & smeared(mask, 2 * CROSSING, 0))
@@ -104,6 +106,7 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
         extents(word, piece)[0],
         corners,
         np.stack([*sums, clutter], 1),
+        background_of(detection.rgb, corners, detection.shrink),
         np.array(lines),
         np.bincount(word, is_sure) > 0,
         extents(given + 1, word)[0] - 1,
@@ -134,16 +137,20 @@ def _with_spaced_characters_joined(joined: np.ndarray, letter: float) -> np.ndar
     return joined
 
 
-def _raised_beside_writing(marks: np.ndarray, probability: np.ndarray, letter: float) -> np.ndarray:
-    """A neat digit looks printed by itself, so a character right beside sure handwriting gets better odds."""
+def _by_character(marks: np.ndarray, probability: np.ndarray, letter: float) -> np.ndarray:
+    """A character that is likelier print is so as a whole, such as a currency sign. But a neat digit looks half
+    printed by itself, so right beside sure handwriting it gets better odds.
+    """
     possible = marks & (probability > int(POSSIBLE * CERTAIN))
     blobs, stats = label_blobs(possible)
     x, y, width, height, area = stats.T
     places = np.flatnonzero(possible)
     mean = np.bincount(blobs.take(places) - 1, probability.take(places)) / (CERTAIN * area)
     tall = height > CHARACTER[0] * letter
+    is_character = tall & (np.maximum(width, height) < CHARACTER[1] * letter)
     sure, raised = np.flatnonzero(tall & (mean > SURE)), probability.copy()
-    for at in np.flatnonzero(tall & (mean <= SURE) & (np.maximum(width, height) < CHARACTER[1] * letter)):
+    raised.ravel()[places[(is_character & (mean <= UNDECIDED))[blobs.take(places) - 1]]] = 0
+    for at in np.flatnonzero(is_character & (mean > UNDECIDED) & (mean <= SURE)):
         level = np.minimum(y[sure] + height[sure], y[at] + height[at]) - np.maximum(y[sure], y[at])
         gap = np.maximum(x[sure] - x[at] - width[at], x[at] - x[sure] - width[sure])
         if ((level > 0.6 * height[at]) & (gap < BESIDE * letter)).any():

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from inkml.data.synthetic.degrade import as_bytes, fringed, jpeg
+from inkml.features.word import Word
 from inkml.records import Box
 
 HIGHLIGHTERS = np.array([(1, 0.98, 0.45), (0.65, 0.98, 0.55), (1, 0.62, 0.8), (1, 0.78, 0.45), (0.6, 0.88, 1)])
@@ -36,16 +37,17 @@ def highlighted(rgb: np.ndarray, word: Box, rng: np.random.Generator) -> np.ndar
 
 def struck_out(rgb: np.ndarray, word: Box, rng: np.random.Generator) -> np.ndarray:
     """A line or a scribble through the word, in its own ink."""
-    own, (height, width) = _transmission(rgb, word), rgb[word.slices].shape[:2]
-    level = own.mean(2)
-    ink = np.median(own[level <= np.quantile(level, 0.04)], 0)
+    strokes, (height, width) = Word.of(rgb[word.slices]).strokes, rgb[word.slices].shape[:2]
+    if not (cores := strokes.mask & (strokes.darkness > 0.8 * strokes.peak)).any():
+        return rgb
+    ink = 1 - np.median(strokes.absorption[:, cores].numpy(), 1)
     turns = int(rng.choice([2, 3, 5, 9]))
     x = np.where(np.arange(turns) % 2, 0.95, 0.05) if turns < 9 else np.linspace(0.05, 0.95, turns)
     y = rng.uniform(0.35, 0.65, turns) if turns < 9 else np.where(np.arange(turns) % 2, 0.25, 0.75)
     line = np.zeros((height, width), np.uint8)
     cv2.polylines(line, [np.stack([x * width, y * height], 1).astype(np.int32)], False, 255, 2, cv2.LINE_AA)
     cover = cv2.GaussianBlur(line / np.float32(255), (0, 0), 0.7)[..., None]
-    return _multiplied(rgb, word, 1 - cover * (1 - ink ** rng.uniform(0.8, 1.3)))
+    return _multiplied(rgb, word, 1 - cover * (1 - ink ** rng.uniform(0.9, 1.4)))
 
 
 def retraced(rgb: np.ndarray, word: Box, rng: np.random.Generator) -> np.ndarray:
@@ -66,11 +68,14 @@ def shaded(rgb: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return _multiplied(rgb, Box(0, 0, rgb.shape[1], rgb.shape[0]), 1 - shade * depth)
 
 
+def marked(rgb: np.ndarray, word: Box, rng: np.random.Generator) -> np.ndarray:
+    """The word highlighted, struck out or retraced."""
+    return (highlighted, struck_out, retraced)[int(rng.integers(3))](as_bytes(rgb), word, rng)
+
+
 def with_nuisances(rgb: np.ndarray, words: Sequence[Box], rng: np.random.Generator) -> np.ndarray:
-    """One of the words highlighted, struck out or retraced, and now and then a poorer capture."""
-    rgb = (highlighted, struck_out, retraced)[int(rng.integers(3))](
-        as_bytes(rgb), words[int(rng.integers(len(words)))], rng
-    )
+    """One of the words `marked`, and now and then a poorer capture."""
+    rgb = marked(rgb, words[int(rng.integers(len(words)))], rng)
     if rng.random() < 0.25:
         rgb = shaded(rgb, rng)
     if rng.random() < 0.25:
