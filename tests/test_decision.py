@@ -196,3 +196,11 @@ def test_collections_are_judged_by_decisions_that_training_fits_without_them(ink
         assert figures["black word among blue found"]["value"] >= 0.75
         assert load_model(next((tmp_path / "run" / name / "folds").iterdir())).decision.pages == 8
     assert results["validation"]["page_recall"] > 0.3
+
+
+def test_additions_in_a_close_pen_do_not_widen_the_spread_that_they_are_measured_against():
+    rng, prior = np.random.default_rng(0), np.array(shipped_decision().spread)
+    within, between = rng.multivariate_normal(np.zeros(PROFILE), prior, (2, 12))
+    change = np.linalg.cholesky(prior)[:, 0] * 6
+    clean, altered = (page_spread(within, between + change * (np.arange(12) < n)[:, None], prior) for n in (0, 6))
+    assert squared_lengths(change, altered) > 0.8 * squared_lengths(change, clean)

@@ -7,7 +7,8 @@ from inkml.features.ink_profile import HUE, PROFILE, ink_profile
 FEW_PIXELS = 1000  # of ink, at which sampling doubles a word's variance
 VIVID = np.array([0.18, 0.27])  # the chromaticities of a blue ballpoint, to which most pages are near
 PRIOR_STEPS = 12.0  # the weight of other pages' spread
-LONGEST_STEP = 4.0 * PROFILE  # as a Mahalanobis square; past it a step is taken for a change of ink
+# Mahalanobis squares past which a step is taken for a change of ink.
+LONGEST_STEP, LONGEST_HUE_STEP = 4.0 * PROFILE, 3.0 * HUE.stop
 # Between two ordinary pens of one colour, from red to green and from yellow to blue: medians over the cheques' pens.
 ORDINARY_STEPS = np.array([[0.013, 0, 0.029, 0], [0, 0.022, 0, 0.029]])
 
@@ -28,12 +29,16 @@ def page_spread(within_words: np.ndarray, between_words: np.ndarray, prior: np.n
     every other word is in another ink; they then say which neighbours can be in one ink.
     """
     scale = np.median(np.append(squared_lengths(within_words, prior) / PROFILE, [1.0] * 2))
-    spread = _updated(prior, within_words, max(1.0, scale) * prior)
-    return _updated(spread, between_words, spread)
+    spread = _updated(prior, within_words, _alike_in_hue(within_words, max(1.0, scale) * prior))
+    return _updated(spread, between_words, _alike_in_hue(between_words, spread))
 
 
-def _updated(prior: np.ndarray, steps: np.ndarray, expected: np.ndarray) -> np.ndarray:
-    weights = chance_of_one_ink(squared_lengths(steps, expected))
+def _alike_in_hue(steps: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """Strict, or several additions in a close pen would pass for the page's noise."""
+    return np.exp(-np.square(squared_lengths(steps[:, HUE], spread[HUE, HUE]) / LONGEST_HUE_STEP))
+
+
+def _updated(prior: np.ndarray, steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return ((steps.T * weights) @ steps + PRIOR_STEPS * prior) / (weights.sum() + PRIOR_STEPS)
 
 
@@ -60,7 +65,7 @@ def usual_spread(steps: np.ndarray) -> np.ndarray:
     """The covariance of many pages' steps, less those that are changes of ink."""
     spread = np.cov(steps.T) + 1e-8 * np.eye(PROFILE)
     for _ in range(8):
-        spread = _updated(spread, steps, spread)
+        spread = _updated(spread, steps, chance_of_one_ink(squared_lengths(steps, spread)))
     return spread
 
 
