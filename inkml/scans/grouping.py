@@ -54,10 +54,8 @@ def _nearest_inks(
     settled: dict[int, int] = {}
     for at in np.argsort(-scores, kind="stable")[: (scores > 0).sum()]:
         sides = evidence.pairs[at, ::-1].tolist()
-        if (is_mixed & is_word)[sides].any():  # a word of two inks is no sample of either
-            continue
         for side, other in (sides, sides[::-1]):
-            if side not in settled:
+            if side not in settled and not (is_mixed[side] and is_word[side]):  # that is no sample of either ink
                 to_founders = np.append(distance[side, founders], np.inf)
                 to_founders[settled.get(other, -1)] = np.inf
                 if to_founders.min() > UNLIKE and len(founders) < MOST_INKS:
