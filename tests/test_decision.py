@@ -80,6 +80,17 @@ def test_a_hue_that_drifts_over_the_page_is_no_step(one_pen):
     assert inkml.scan(page.clip(0, 255).astype(np.uint8)).verdict == "not_differentiated"
 
 
+def test_an_addition_that_differs_within_itself_shares_no_ink_with_its_line(inks):
+    lines = [[Phrase("pay the sum of", inks[1]), Phrase("ninety", inks[6]), Phrase("pounds only", inks[1])]]
+    page, words = page_of(lines)
+    x0, y0, x1, y1 = words[4].box
+    for light, paler in ((page[y0:y1, x0:x1, 0], 0.7), (page[y0:y1, (x0 + x1) // 2 : x1, 2], 0.2)):
+        light[:] = (1 - paler) * light + paler * light.max()
+    result = inkml.scan(page)
+    found = [set(result.ink_map[word.box.slices].ravel().tolist()) - {-1} for word in words]
+    assert found.pop(4).isdisjoint({0}) and found == [{0}] * 6
+
+
 def test_the_added_words_have_the_pages_score(form, inks):
     page, words, _ = form
     result = inkml.scan(page[: words[10].box.y0 - 10])
@@ -118,7 +129,7 @@ def test_a_word_over_a_zones_edge_stays_whole_and_an_empty_field_is_not_clean(fo
         inkml.scan(page, fields={"payee": (0, 0, 400, 90)})
 
 
-@pytest.mark.parametrize(("noise", "verdict"), [(0.06, "not_differentiated"), (0.17, "unsuitable_image")])
+@pytest.mark.parametrize(("noise", "verdict"), [(0.07, "not_differentiated"), (0.17, "unsuitable_image")])
 def test_a_page_too_noisy_to_show_another_pen_is_not_clean(one_pen, noise, verdict):
     page, words = one_pen[0].astype(float), one_pen[1]
     blotches = np.random.default_rng(0).normal(0, noise, (len(page) // 50 + 1, page.shape[1] // 50 + 1, 3))

@@ -28,14 +28,18 @@ def page_spread(within_words: np.ndarray, between_words: np.ndarray, prior: np.n
     Steps leave out the slow drift of light and focus. Halves come first, since they show the noise even where
     every other word is in another ink; they then say which neighbours can be in one ink.
     """
-    scale = np.median(np.append(squared_lengths(within_words, prior) / PROFILE, [1.0] * 2))
+    scale = np.median(np.append(_hue_squares(within_words, prior) / HUE.stop, [1.0] * 2))
     spread = _updated(prior, within_words, _alike_in_hue(within_words, max(1.0, scale) * prior))
     return _updated(spread, between_words, _alike_in_hue(between_words, spread))
 
 
+def _hue_squares(steps: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    return squared_lengths(steps[:, HUE], spread[HUE, HUE])
+
+
 def _alike_in_hue(steps: np.ndarray, spread: np.ndarray) -> np.ndarray:
     """Strict, or several additions in a close pen would pass for the page's noise."""
-    return np.exp(-np.square(squared_lengths(steps[:, HUE], spread[HUE, HUE]) / LONGEST_HUE_STEP))
+    return np.exp(-np.square(_hue_squares(steps, spread) / LONGEST_HUE_STEP))
 
 
 def _updated(prior: np.ndarray, steps: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -71,7 +75,7 @@ def usual_spread(steps: np.ndarray) -> np.ndarray:
 
 def visibility(spread: np.ndarray, profile: np.ndarray) -> float:
     """The Mahalanobis square between two words in ordinary pens of one colour, were they on this page."""
-    squares = squared_lengths(_vividness(profile) * ORDINARY_STEPS, spread[HUE, HUE])
+    squares = _hue_squares(_vividness(profile) * ORDINARY_STEPS, spread)
     return float(squares.sum() / (2 * variance_factor(np.array(1500))))
 
 
