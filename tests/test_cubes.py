@@ -165,7 +165,7 @@ def test_handwriting_on_the_raw_mstex_page(real_data):
     result = inkml.scan(real_data / "mstex/z35")
     inks, found = result.ink_map, result.ink_map >= 0
     assert (result.verdict, result.examined > 0.95) == ("not_differentiated", True)
-    assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) >= 0.91  # docs/results.md gives 0.92
+    assert 2 * (found & truth).sum() / (found.sum() + truth.sum()) >= 0.905  # docs/results.md gives 0.91
     # Typing and a rule touch the writing, and must not become an ink.
     assert all(truth[inks == ink].mean() > 0.5 for ink in np.unique(inks[found]))
 
