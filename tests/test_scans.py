@@ -257,3 +257,10 @@ def test_a_doubtful_mark_is_taken_only_right_beside_sure_handwriting_and_print_n
 def test_the_demos_added_digit_is_found(samples):
     regions = inkml.scan(samples / "simulated-scan-with-addition.png").regions
     assert [region.ink for region in regions if region.line == 2] == [1, 0]
+
+
+def test_a_page_whose_only_marks_are_likelier_print_has_no_words():
+    marks, probability = np.zeros((60, 200), bool), np.full((60, 200), 40, np.uint8)
+    marks[20:44, 100:108], probability[:, :102] = True, 200
+    layout = find_words(Detection(np.zeros((60, 200, 3)), marks, probability, marks * np.uint8(180), marks & False))
+    assert not len(layout.line)

@@ -69,6 +69,8 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
     joined = join_strokes(mask, letter, searched & smeared(mask, 2 * CROSSING, 0))
     blobs = cv2.connectedComponents(_with_spaced_characters_joined(joined, letter))[1]
     mask &= blobs > 0
+    if not mask.any():
+        return Layout.empty(detection)
     y, x = rows_and_columns(places := np.flatnonzero(mask), mask.shape[1])
     given = np.full_like(x, -1) if owner is None else upright(owner)[y, x].astype(int)
     word = dense(blobs.take(places) * (given.max() + 2) + given + 1)
