@@ -1,9 +1,7 @@
-"""What the archive tests run in real worker processes. Importing this needs no torch."""
+"""What the archive tests run in real worker processes."""
 
-import atexit
 import os
 import signal
-import sys
 import time
 from pathlib import Path
 
@@ -23,27 +21,30 @@ def process_id(options):
     return os.getpid()
 
 
-def start_with_failing_device(options, threads, scores, scratch):
+def start_with_failing_device(options, threads, scratch):
     """The stand-in GPU fails in the run's first batch and, as CUDA does, stays broken in that process."""
-    start(options, threads, scores, scratch)
-    if not scores:
-        sys.modules["torch"] = None  # decoding and drawing must do without
+    start(options, threads, scratch)
+    if options.device == "cpu":
         return
     import standin
 
-    from inkml.scanner.predictor import Scanner
+    from inkml.archive import worker
+    from inkml.scanner import device_steps
 
-    (device := standin.plugged_in()).__enter__()
-    atexit.register(device.__exit__, None, None, None)
-    judge = Scanner.judge
+    def plug_in(_=None):
+        plugged.append(standin.plugged_in())  # for one thread
+        plugged[-1].__enter__()
 
     def broken(*_):
         raise RuntimeError("CUDA error: unspecified launch failure")
 
-    def judge_on_failing_device(self, tasks):
-        if not Path("failed").exists():
-            Path("failed").touch()
+    def maps_on_failing_device(finder, pages):
+        if not Path("calls").exists():
             standin.dispatch = broken
-        return judge(self, tasks)
+        with Path("calls").open("a") as calls:
+            print(os.getpid(), file=calls)
+        return maps(finder, pages)
 
-    Scanner.judge = judge_on_failing_device
+    plugged, maps = [], device_steps.writing_maps
+    plug_in()
+    worker.use_device, device_steps.writing_maps = plug_in, maps_on_failing_device

@@ -17,7 +17,8 @@ from faults import crash, hang, process_id, start_with_failing_device
 from pebble import ProcessExpired
 from PIL import Image
 
-from inkml.archive import worker
+import inkml
+from inkml.archive import gpu, worker
 from inkml.archive.batches import BATCH_PAGES
 from inkml.archive.cluster import layout_for
 from inkml.archive.jobs import Options
@@ -166,7 +167,7 @@ def test_a_crash_or_a_hang_costs_one_page(run, archive, monkeypatch):
 
 
 def test_processes_that_crash_hang_or_are_killed_are_replaced(tmp_path):
-    with closing(Processes(Options(), 1, 1, False, tmp_path)) as processes:
+    with closing(Processes(Options(), 1, 1, tmp_path)) as processes:
         assert isinstance(processes.call(crash).exception(), ProcessExpired)
         assert isinstance(processes.call(hang, timeout=0.2).exception(), TimeoutError)
         os.kill(processes.call(process_id).result(), signal.SIGKILL)
@@ -180,19 +181,16 @@ def test_every_gpu_gets_batches_that_cross_documents(run, archive, samples, monk
     for name in ("hdr", "img"):
         shutil.copy(samples / f"simulated-cube-with-addition.{name}", archive / "in")
     run("scan", archive / "in", "--out", archive / "cpu")
-    inspect, judge, seen = worker.inspect, worker.judge_or_split, []
+    inspect, on_cpu, answer, calls = worker.inspect, worker.scanner_for(Options(device="cpu")), gpu._answer, []
     monkeypatch.setattr(worker, "inspect", lambda options: (inspect(options)[0], ["cuda:0", "cuda:1"]))
-    monkeypatch.setattr(
-        worker, "_scanner", lambda options, on=worker._scanner: seen.append(options.device) or on(Options(device="cpu"))
-    )
-    monkeypatch.setattr(worker, "judge_or_split", lambda scanner, tasks: batches.append(tasks) or judge(scanner, tasks))
-    batches = []
-    assert run(*command(archive, "--workers", "1"))[0] == 0
-    assert set(seen[1:]) == {"cuda:0", "cuda:1"}
-    assert max(len({task.path for task in batch}) for batch in batches) == 4
-    assert max(map(len, batches)) == BATCH_PAGES
-    (cube,) = [task.page for batch in batches for task in batch if task.page.is_cube]
-    assert worker._is_mapped(cube.pixels)
+    monkeypatch.setattr(worker, "scanner_for", lambda _: on_cpu)
+    monkeypatch.setattr(on_cpu, "steps", on_cpu.steps._replace(batch_values=1 << 30))
+    monkeypatch.setattr(gpu, "_answer", lambda *call: calls.append(call) or answer(*call))
+    assert run(*command(archive, "--workers", "2"))[0] == 0
+    assert {options.device for options, _, _ in calls} == {"cuda:0", "cuda:1"}
+    batches = [len(pages) for _, step, pages in calls if step == "maps"]
+    assert (sum(batches), max(batches), max(set(batches) - {BATCH_PAGES}) > 1) == (28, BATCH_PAGES, True)
+    assert [batch.contents for _, step, batch in calls if step == "judge"] == [[None]]  # the cube is not copied
     records = by_page(archive)
     for expected in map(json.loads, (archive / "cpu/results.jsonl").read_text().splitlines()):
         record = records.pop((Path(expected["path"]).name, expected["page"]))
@@ -202,7 +200,7 @@ def test_every_gpu_gets_batches_that_cross_documents(run, archive, samples, monk
 
 @pytest.mark.parametrize(("device", "expected"), [("auto", ["cuda:0", "cuda:2"]), ("cuda:2", ["cuda:2"])])
 def test_the_gpus_that_work_are_used(device, expected, monkeypatch):
-    monkeypatch.setattr(worker, "_scanner", lambda _: SimpleNamespace(identity={}, device=torch.device("cuda")))
+    monkeypatch.setattr(worker, "scanner_for", lambda _: SimpleNamespace(identity={}, device=torch.device("cuda")))
     monkeypatch.setattr("inkml.ops.devices.device_count", lambda kind: 3)
     monkeypatch.setattr("inkml.ops.devices._failure_on", lambda device: "no kernel image" * (device.index == 1))
     assert worker.inspect(Options(device=device))[1] == expected
@@ -210,14 +208,30 @@ def test_the_gpus_that_work_are_used(device, expected, monkeypatch):
 
 @pytest.mark.usefixtures("real_workers")
 def test_a_failed_gpu_process_is_replaced_and_its_pages_retried(run, archive, monkeypatch):
-    few_files(archive, 2)
+    few_files(archive, 6)
     (archive / "in/long.tif").unlink()
     monkeypatch.chdir(archive)
     monkeypatch.setattr(worker, "start", start_with_failing_device)
     assert run(*command(archive, "--device", "standin", "--workers", "1", "--report"))[0] == 0
-    assert (archive / "failed").exists()
-    assert [record["verdict"] for record in by_page(archive).values()] == ["mixed_line"] * 2
-    assert len(list(archive.glob("out/reports/*/*.html"))) == 2
+    failed, *later = (archive / "calls").read_text().split()
+    assert len(set(later)) == 1 and failed not in later
+    assert [record["verdict"] for record in by_page(archive).values()] == ["mixed_line"] * 6
+    assert len(list(archive.glob("out/reports/*/*.html"))) == 6
+
+
+@pytest.mark.usefixtures("real_workers")
+def test_an_archive_gets_the_same_records_on_any_device(run, archive, samples, device):
+    if device.type != "cuda":
+        pytest.skip("needs CUDA; the two tests above take the same route")
+    few_files(archive, 2)
+    for name in ("hdr", "img"):
+        shutil.copy(samples / f"simulated-cube-with-addition.{name}", archive / "in")
+    assert run(*command(archive, "--device", "cuda", "--workers", "2", "--report"))[0] == 0
+    records, expected = by_page(archive), list(inkml.scan_many(archive / "in", device="cpu"))
+    assert len(records) == len(expected) == 15
+    for result in expected:
+        record = records[Path(result.path).name, result.page]
+        assert (record["verdict"], record["score"]) == (result.verdict, pytest.approx(result.score, abs=0.01))
 
 
 GPU_NODES = [{"CPU": 4}, {"CPU": 64, "GPU": 4}, {"CPU": 12, "GPU": 2}]

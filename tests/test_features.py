@@ -13,7 +13,7 @@ from inkml.features.binarise import sauvola
 from inkml.features.statistics import kmeans_masks, word_statistics
 from inkml.features.strokes import luma
 from inkml.features.texture import local_binary_pattern
-from inkml.features.tiles import Tiles, grown
+from inkml.features.tiles import Canvas, Tiles, grown
 from inkml.features.word import Word
 from inkml.records import Box
 from inkml.writing.lines import assign_lines, lines_of_boxes
@@ -68,9 +68,9 @@ def test_filters_match_scipy(height, width, rows, columns):
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 5), (4, 1), (6, 7)])
 @pytest.mark.parametrize("kind", [np.uint8, np.float32])
-def test_pixels_become_planes(shape, kind, device):
+def test_pixels_become_planes(shape, kind):
     pixels = np.random.default_rng(0).integers(0, 256, (*shape, 3)).astype(kind)[::-1]
-    np.testing.assert_array_equal(filters.planes_of(pixels, device).cpu(), pixels.transpose(2, 0, 1))
+    np.testing.assert_array_equal(filters.planes_of(pixels), pixels.transpose(2, 0, 1))
 
 
 def test_local_binary_pattern():
@@ -113,7 +113,7 @@ def test_enlarging_is_bilinear(size, device):
 def test_tiles_grow_as_their_crops_would(rows, columns):
     rng = np.random.default_rng(0)
     crops = [rng.integers(0, 256, (*rng.integers(1, 40, 2), 3), np.uint8) for _ in range(12)]
-    tiles = Tiles.of(crops, [None] * len(crops), torch.device("cpu"))
+    tiles = Tiles.of(Canvas.of(crops, [None] * len(crops)), torch.device("cpu"))
     together = grown(tiles.rgb[0], rows, columns)
     for crop, box in zip(crops, tiles.boxes, strict=True):
         expected = ndimage.maximum_filter(crop[..., 0], (2 * rows + 1, 2 * columns + 1), mode="nearest")

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -21,7 +22,7 @@ from inkml.data.synthetic.samples import simulated_form
 from inkml.models.writing_finder import WritingFinder, load_finder, read_finder
 from inkml.records import Box
 from inkml.training.writing_finder import FinderDataModule, FinderModule
-from inkml.writing.detection import _with_page_prior, detect_writing
+from inkml.writing.detection import _with_page_prior, detect_writing, writing_maps
 from inkml.writing.scale import choose_shrink, shrunk, thin_stroke_width
 from inkml.writing.sheet import darkness_of, flatten, marks_of
 from inkml.writing.words import SURE_IF_LONG
@@ -50,7 +51,7 @@ def notes(inks, tmp_path_factory):
 
 
 def found_on(rgb):
-    page = detect_writing([np.ascontiguousarray(rgb)], load_finder("default", CPU), CPU)[0]
+    page = detect_writing([np.ascontiguousarray(rgb)], partial(writing_maps, load_finder("default", CPU)))[0]
     return page.marks & (page.probability > 127), page.marks
 
 
@@ -195,7 +196,7 @@ def test_real_pages_that_it_never_trained_on_are_examined(real_data, name):
 
 def test_crowded_lines_are_not_taken_for_a_page_on_its_side(real_data):
     page = np.asarray(Image.open(real_data / "collections/kalapa/100.jpg"))
-    found = detect_writing([page, np.rot90(page).copy()], load_finder("default", CPU), CPU)
+    found = detect_writing([page, np.rot90(page).copy()], partial(writing_maps, load_finder("default", CPU)))
     assert [each.sideways for each in found] == [False, True]
 
 

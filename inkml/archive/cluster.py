@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from inkml.archive.jobs import Job, Options, Scored
-from inkml.archive.pool import MOST_WORKERS, LocalPool
+from inkml.archive.pool import MOST_FEEDERS, MOST_WORKERS, LocalPool
 from inkml.records import InputError
 from inkml.settings import SettingsError
 
@@ -39,7 +39,7 @@ def layout_for(nodes: Sequence[Mapping[str, float]], device: str, workers: int |
         share = max(1, int(min(node["CPU"] // node["GPU"] for node in with_gpus)))
         if workers and workers > share:
             raise SettingsError(f"--workers {workers}: would leave GPUs idle, since a node has {share} cores for each")
-        cores = workers or min(MOST_WORKERS + 1, share)
+        cores = workers or min(MOST_FEEDERS, share)
         return Layout(int(sum(min(node["GPU"], node["CPU"] // cores) for node in with_gpus)), cores, 1)
     cores = workers or min(MOST_WORKERS, int(min(node["CPU"] for node in nodes)))
     if not (actors := int(sum(node["CPU"] // cores for node in nodes))):

@@ -10,6 +10,7 @@ from inkml.records import Box, PageResult, Zone
 from inkml.settings import Settings
 
 TIMEOUT = 300.0
+BYTES_PER_PAGE = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,12 @@ class Job:
     request: str  # changes when other output is wanted for the same files
     key: str = ""  # this and the source are given by the store
     source: dict[str, str | None] | None = None
+
+    @property
+    def likely_pages(self) -> int:
+        """A guess that opens no file, and errs on the low side."""
+        may_be_long = self.document.path.suffix.lower() in (".pdf", ".tif", ".tiff")
+        return 1 + may_be_long * (self.size // BYTES_PER_PAGE)
 
     def record(self, result: PageResult) -> dict[str, Any]:
         return json.loads(result.to_json()) | {"document": self.key, "source": self.source}

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from itertools import islice
 
 from tqdm import tqdm
 
@@ -16,6 +17,8 @@ from inkml.archive.results import write_notes
 from inkml.archive.store import Store
 from inkml.io.documents import Document
 from inkml.io.tables import RegionTable, regions_for
+
+ENOUGH_FOR_ALL_WORKERS = 1024  # files
 
 
 def jobs_for(documents: Iterable[Document], regions: RegionTable | None, options: Options) -> Iterator[Job]:
@@ -42,7 +45,8 @@ def scan_archive(
 ) -> None:
     """Score what the store lacks, and pass each record to ``emit``."""
     store, count = plan.store, plan.count
-    with closing(ClusterPool(options, ray, workers) if ray else LocalPool(options, workers, files=count)) as pool:
+    pages = sum(job.likely_pages for job in islice(plan.pending(), ENOUGH_FOR_ALL_WORKERS))
+    with closing(ClusterPool(options, ray, workers) if ray else LocalPool(options, workers, pages=pages)) as pool:
         store.claim(pool.identity)
         if count:
             store.set_index_current(False)

@@ -1,36 +1,35 @@
-"""The steps from files to records: `decode`, `judge` and `finish`.
-
-On a CPU one process takes a batch through all three. With a GPU, only `judge` runs in the GPU's process, and the
-others never import torch.
-"""
+"""The steps from files to records, as a worker process takes them: `decode`, `judge` and `finish`."""
 
 import json
-import mmap
 import os
-import pickle
 import shutil
 import signal
+import tempfile
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
+from itertools import compress
 from multiprocessing import parent_process
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inkml.archive.batches import BATCH_PAGES, BATCH_VALUES, Part
 from inkml.archive.jobs import Options
+from inkml.archive.link import LinkLost
 from inkml.io.documents import Document
 from inkml.io.page import Page
 from inkml.records import InputError, PageResult
 from inkml.settings import SettingsError
 
 if TYPE_CHECKING:
+    import torch
+
     from inkml.scanner.predictor import Scanner, Task
 
-DEVICE_FAILED = 70  # a scoring process's exit status
+DEVICE_FAILED = 70  # a GPU process's exit status
 
 
 class Finished(NamedTuple):
@@ -46,24 +45,27 @@ class Batch:
     pages: Sequence[Part] = ()
     contents: Sequence[Any] = ()
 
+    def only(self, chosen: Sequence[bool]) -> "Batch":
+        return Batch([], list(compress(self.pages, chosen)), list(compress(self.contents, chosen)))
+
 
 Step = Callable[[Options, Batch], Batch]
 
 
-def start(options: Options, threads: int, scores: bool, scratch: Path | None) -> None:
+def start(options: Options, threads: int, scratch: Path | None) -> None:
     os.chdir(options.directory)
     os.dup2(2, 1)  # stdout is for records, whatever a reader prints
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, args=(scratch,), daemon=True).start()
+    if scratch:
+        tempfile.tempdir = str(scratch)  # so that a process that is killed leaves nothing behind
     import cv2
+    import torch
+
+    import inkml.scanner.predictor  # noqa: F401  (now, so that the time does not count against a page)
 
     cv2.setNumThreads(threads)
-    if scores:
-        import torch
-
-        import inkml.scanner.predictor  # noqa: F401  (now, so that the time does not count against a page)
-
-        torch.set_num_threads(threads)
+    torch.set_num_threads(threads)
 
 
 def _follow_parent(scratch: Path | None) -> None:
@@ -74,16 +76,20 @@ def _follow_parent(scratch: Path | None) -> None:
         os._exit(1)
 
 
-@cache
-def _scanner(options: Options) -> "Scanner":
+def use_device(device: "torch.device") -> None:
+    """For this thread, or pinned memory would open a context on the first GPU too."""
     import torch
 
+    if device.type == "cuda" and device.index is not None:
+        torch.cuda.set_device(device)
+
+
+@cache
+def scanner_for(options: Options) -> "Scanner":
     from inkml.ops.devices import resolve_device
     from inkml.scanner.predictor import Scanner
 
-    device = resolve_device(options.device)
-    if device.type == "cuda" and device.index is not None:
-        torch.cuda.set_device(device)  # or pinned memory would open a context on the first GPU too
+    use_device(device := resolve_device(options.device))
     pictures = options.reports is not None
     return Scanner(options.model, options.settings, device, options.windows, pictures, options.fields)
 
@@ -92,7 +98,7 @@ def inspect(options: Options) -> tuple[dict[str, Any], list[str]]:
     """The run's identity, and the accelerators to score on: each that works, unless one was named by its number."""
     from inkml.ops.devices import device_count, resolve_device
 
-    scanner, devices = _scanner(options), []
+    scanner, devices = scanner_for(options), []
     kind = scanner.device.type
     if kind != "cpu":
         for name in [options.device] if ":" in options.device else [f"{kind}:{n}" for n in range(device_count(kind))]:
@@ -101,28 +107,15 @@ def inspect(options: Options) -> tuple[dict[str, Any], list[str]]:
     return scanner.identity, devices
 
 
-def run(options: Options, steps: Sequence[Step], given: Batch | Path, target: Path | None) -> Batch | Path:
-    """Pixels pass between processes in the file ``target``, so that they need not go through the main one."""
-    if isinstance(given, Path):
-        with given.open("rb") as stream:
-            batch = pickle.load(stream)
-        given.unlink()
-    else:
-        batch = given
-    for step in steps:
-        batch = step(options, batch)
-    if target is None:
-        return batch
-    with target.open("wb") as stream:
-        pickle.dump(batch, stream, protocol=5)  # this one writes arrays without copying them first
-    return target
+def run(options: Options, parts: list[Part], judging: Step) -> Batch:
+    return finish(options, judging(options, decode(options, Batch(parts))))
 
 
 def decode(options: Options, batch: Batch) -> Batch:
     """As many pages as fit in one batch, across documents."""
     waiting, values = deque(batch.rest), 0
     pages: list[Part] = []
-    contents: list[Page | InputError | None] = []
+    contents: list[Page | InputError] = []
     while waiting and len(pages) < BATCH_PAGES and values <= BATCH_VALUES:
         part, page = waiting.popleft(), None
         if part.pages is None:
@@ -134,8 +127,7 @@ def decode(options: Options, batch: Batch) -> Batch:
         content = page or _read(part, options)
         values += content.pixels.size if isinstance(content, Page) else 0
         pages.append(part)
-        # A mapped file may be larger than memory, so `judge` maps it again.
-        contents.append(None if isinstance(content, Page) and _is_mapped(content.pixels) else content)
+        contents.append(content)
     return Batch(list(waiting), pages, contents)
 
 
@@ -166,11 +158,7 @@ def _kept(document: Document, stamps: str) -> Document:
     return document
 
 
-def _is_mapped(array: object) -> bool:
-    return array is not None and (isinstance(array, mmap.mmap) or _is_mapped(getattr(array, "base", None)))
-
-
-def judge(options: Options, batch: Batch) -> Batch:
+def judge(options: Options, batch: Batch, scanner: "Scanner | None" = None) -> Batch:
     from inkml.scanner.predictor import Task
 
     tasks = [
@@ -183,22 +171,24 @@ def judge(options: Options, batch: Batch) -> Batch:
         )
         for part, page in zip(batch.pages, batch.contents, strict=True)
     ]
-    return replace(batch, contents=judge_or_split(_scanner(options), tasks) if tasks else [])
+    return replace(batch, contents=judge_or_split(scanner or scanner_for(options), tasks) if tasks else [])
 
 
 def judge_or_split(scanner: "Scanner", tasks: Sequence["Task"]) -> list[PageResult]:
     """A batch that fails, as when a GPU runs out of memory, is halved until only the page at fault is left."""
     try:
         return scanner.judge(tasks)
+    except LinkLost:
+        raise
     except Exception as error:
         cause = " ".join(f"{type(error).__name__}: {error}".split())
-    _exit_if_device_failed(scanner)
+    exit_if_device_failed(scanner)
     if len(tasks) == 1:
         return scanner.judge([replace(tasks[0], page=InputError(f"{tasks[0].path}: scoring failed: {cause}"))])
     return judge_or_split(scanner, tasks[: len(tasks) // 2]) + judge_or_split(scanner, tasks[len(tasks) // 2 :])
 
 
-def _exit_if_device_failed(scanner: "Scanner") -> None:
+def exit_if_device_failed(scanner: "Scanner") -> None:
     """After a launch failure, every CUDA call fails until the process ends. The pool then starts another."""
     import torch
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +17,8 @@ from inkml.features.measure import Measurements
 from inkml.io.documents import open_document
 from inkml.models.writing_finder import finder_path, load_finder
 from inkml.scans.capture import MIN_STROKE_WIDTH
-from inkml.scans.describe import measure_pages
-from inkml.writing.detection import Detection, detect_writing
+from inkml.scans.describe import measure_page
+from inkml.writing.detection import Detection, detect_writing, writing_maps
 from inkml.writing.layout import Layout
 from inkml.writing.words import find_words
 
@@ -74,10 +75,10 @@ def _measure(file: str, number: int, seed: int) -> Arrays:
     cpu, rng, arrays = torch.device("cpu"), np.random.default_rng([seed, number]), {}
     rgb = open_document(file).read(AS_SCAN, number - 1).rgb()
     for view in range(VIEWS):
-        layout = find_words(detect_writing([rgb], load_finder(AS_SCAN.finder, cpu), cpu)[0])
+        layout = find_words(detect_writing([rgb], partial(writing_maps, load_finder(AS_SCAN.finder, cpu)))[0])
         if layout.is_sure.sum() < 2:
             break
-        measured, detection = measure_pages([layout], cpu), layout.detection
+        measured, detection = measure_page(layout, cpu), layout.detection
         arrays[f"scale{view}"] = np.array([detection.shrink, detection.sideways, layout.stroke_width], float)
         arrays |= {f"{name}{view}": getattr(layout, name) for name in LAYOUT}
         arrays |= {f"{name}{view}": getattr(measured, name).numpy() for name in MEASURED}
@@ -93,7 +94,7 @@ def _read(file: str) -> Iterator[tuple[Layout, Measurements]]:
         shrink, sideways, width = arrays[f"scale{view}"]
         detection = Detection(blank, blank, blank, blank, blank, int(shrink), bool(sideways))
         layout = Layout(detection, blank, width, *(arrays[f"{name}{view}"] for name in LAYOUT))
-        yield layout, Measurements(**{name: torch.from_numpy(arrays[f"{name}{view}"]) for name in MEASURED}, _masks=())
+        yield layout, Measurements(**{name: torch.from_numpy(arrays[f"{name}{view}"]) for name in MEASURED}, masks=())
 
 
 def _pens(layout: Layout, boxes: np.ndarray, pens: np.ndarray) -> np.ndarray:

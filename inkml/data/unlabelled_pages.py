@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ from inkml.io.page import Page
 from inkml.models.writing_finder import finder_path, load_finder
 from inkml.records import Box, CannotJudge, InputError
 from inkml.scans import capture
-from inkml.writing.detection import detect_writing
+from inkml.writing.detection import detect_writing, writing_maps
 from inkml.writing.layout import SIZE, Layout
 from inkml.writing.words import find_words
 
@@ -44,7 +45,7 @@ class _Found(NamedTuple):
 def words_on(page: Page) -> list[tuple[Box, Word]]:
     """The sure words and their boxes, halved as a scan would. Scraps such as dashes are paler than their ink."""
     cpu = torch.device("cpu")
-    layout = find_words(detect_writing([page.rgb()], load_finder(AS_SCAN.finder, cpu), cpu)[0], None)
+    layout = find_words(detect_writing([page.rgb()], partial(writing_maps, load_finder(AS_SCAN.finder, cpu)))[0], None)
     if not len(spans := _word_sized(layout)):
         return []
     words = [Word.of(word.pixels, allowed=word.pieces) for word in layout.crop(spans)]

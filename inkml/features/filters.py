@@ -104,8 +104,8 @@ def resize(image: Tensor, height: int, width: int) -> Tensor:
     return _blend_rows(wide, pairs, 1 - (pairs - place[:, None]).abs_())
 
 
-def planes_of(pixels: np.ndarray, device: torch.device) -> Tensor:
-    """``[H, W, 3]`` on the host to ``[3, H, W]`` on the device."""
+def planes_of(pixels: np.ndarray) -> np.ndarray:
+    """``[H, W, 3]`` to ``[3, H, W]``."""
     planes = np.empty((3, *pixels.shape[:2]), pixels.dtype)
     cv2.split(pixels, list(planes))
-    return upload(torch.from_numpy(planes), device)
+    return planes

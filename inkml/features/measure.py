@@ -1,7 +1,8 @@
 """Words to numbers, all in one pass. Scans, comparisons and training all come through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional
 
 from inkml.features.pixel_features import FEATURES, pixel_features
 from inkml.features.strokes import find_strokes, paper_statistics, stroke_widths
-from inkml.features.tiles import CELL, Tiles, grown, ranges
+from inkml.features.tiles import CELL, Canvas, Tiles, grown, ranges
 from inkml.features.word import Word
 from inkml.ops.devices import upload
 from inkml.ops.pointsets import block_elements
@@ -28,41 +29,52 @@ class Measurements:
     ink: Tensor  # [pieces]: those on the strokes
     width: Tensor  # [words]
     paper: Tensor  # [words, 4]: its colour and its roughness
-    _masks: Sequence[tuple[Tensor, Sequence[tuple[slice, slice]]]] = ()
+    masks: Sequence[Tensor] = ()  # for each canvas, the strokes on it
 
-    def masks(self) -> list[np.ndarray]:
-        """Each word's ``[H, W]`` strokes."""
-        return [canvas[own] for mask, words in self._masks for canvas in [mask.cpu().numpy()] for own in words]
+
+class Packed(NamedTuple):
+    """Some words, and for each how many pieces it has and how many blocks to sample from each of those."""
+
+    canvas: Canvas
+    pieces: np.ndarray
+    blocks: np.ndarray
 
 
 def measure(words: Sequence[Word], blocks: int | np.ndarray = 0, pieces: int | np.ndarray = 1) -> Measurements:
-    """For each word, ``pieces`` says how many it has, and ``blocks`` how many blocks to sample from each of them."""
+    """On the words' device. ``blocks`` and ``pieces`` are those of `Packed`."""
+    device = words[0].device
+    return measure_packed(pack(words, blocks, pieces, canvas_pixels(device)), device)
+
+
+def canvas_pixels(device: torch.device) -> int:
+    """How much to measure at a time: a cheque's words on a CPU, and many pages' on a GPU."""
+    return min(3 * block_elements(device), 1 << 25)
+
+
+def pack(words: Sequence[Word], blocks: int | np.ndarray, pieces: int | np.ndarray, limit: int) -> Iterator[Packed]:
     counts = np.broadcast_to(pieces, len(words)), np.broadcast_to(blocks, len(words))
-    *tensors, masks = zip(
-        *(_measure(words[some], *(each[some] for each in counts)) for some in _runs(words)), strict=True
-    )
+    areas = np.cumsum([(word.pixels.shape[0] + CELL) * (word.pixels.shape[1] + CELL) for word in words])
+    cuts = [0, *np.flatnonzero(np.diff(areas // limit)) + 1, len(words)]
+    for some in map(slice, cuts, cuts[1:]):
+        canvas = Canvas.of([word.pixels for word in words[some]], [word.pieces for word in words[some]])
+        yield Packed(canvas, *(each[some] for each in counts))
+
+
+def measure_packed(runs: Iterable[Packed], device: torch.device) -> Measurements:
+    *tensors, masks = zip(*(_measure(*run, device) for run in runs), strict=True)
     features, pixels, ink, width, paper = (torch.cat(each) for each in tensors)
     return Measurements(features, pixels, ink, width, paper, masks)
 
 
-def _runs(words: Sequence[Word]) -> Iterator[slice]:
-    """As many words at a time as suit the device: a cheque's worth on a CPU, and many pages on a GPU."""
-    areas = np.cumsum([(word.pixels.shape[0] + CELL) * (word.pixels.shape[1] + CELL) for word in words])
-    limit = min(3 * block_elements(words[0].device), 1 << 25)
-    cuts = [0, *np.flatnonzero(np.diff(areas // limit)) + 1, len(words)]
-    return map(slice, cuts, cuts[1:])
-
-
-def _measure(words: Sequence[Word], pieces: np.ndarray, blocks: np.ndarray) -> tuple:
-    device = words[0].device
-    tiles = Tiles.of([word.pixels for word in words], [word.pieces for word in words], device)
+def _measure(canvas: Canvas, pieces: np.ndarray, blocks: np.ndarray, device: torch.device) -> tuple:
+    tiles = Tiles.of(canvas, device)
     strokes = find_strokes(tiles)
     paper = paper_statistics(strokes, tiles)
 
     draws = np.repeat(blocks, pieces)
     tables = pieces.cumsum() - pieces - 1, np.repeat(np.arange(len(draws)), draws), ranges(0 * draws, draws)
     before, piece, turn, word = (
-        upload(torch.from_numpy(each), device) for each in (*tables, np.repeat(np.arange(len(words)), pieces * blocks))
+        upload(torch.from_numpy(each), device) for each in (*tables, np.repeat(np.arange(len(pieces)), pieces * blocks))
     )
     places = (grown(strokes.mask, 1, 1) & strokes.clear & tiles.pieces.bool()).flatten().nonzero()[:, 0]
     # Shifts and `index_select` are several times as fast on a CPU as division and indexing.
@@ -83,5 +95,4 @@ def _measure(words: Sequence[Word], pieces: np.ndarray, blocks: np.ndarray) -> t
         features = features.view(-1, BLOCK, FEATURES).masked_fill_(pixels[piece, None, None] == 0, 0)
     else:
         features = paper.new_zeros(0, BLOCK, FEATURES).half()
-    masks = strokes.mask, [box.slices for box in tiles.boxes]
-    return features, pixels, ink, stroke_widths(strokes, tiles), paper, masks
+    return features, pixels, ink, stroke_widths(strokes, tiles), paper, strokes.mask

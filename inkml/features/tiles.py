@@ -71,19 +71,17 @@ def grown(image: Tensor, rows: int, columns: int, combine: Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
-class Tiles:
-    """A tile is a crop with its gutter, in whole cells. Spare cells belong to one more, empty tile."""
+class Canvas:
+    """Crops packed on the host. The fields are those of `Tiles`."""
 
-    rgb: Tensor  # [3, H, W] on a 0-255 scale, in bytes if the crops are
-    pieces: Tensor  # [H, W] uint8: each crop's own piece numbers from 1, and 0 on what is not its writing
-    inside: Tensor  # [H, W]: within a crop
-    owner: Tensor  # [H / CELL, W / CELL]
-    bounds: Tensor  # [tiles + 1, 4]: each crop's x0, y0, x1, y1
-    boxes: Sequence[Box]  # the same, on the host
-    cells: Segments  # the flat cells, tile by tile
+    rgb: np.ndarray
+    masks: np.ndarray  # [2, H, W]: pieces, and inside
+    owner: np.ndarray
+    cells: np.ndarray
+    boxes: Sequence[Box]
 
     @classmethod
-    def of(cls, crops: Sequence[np.ndarray], pieces: Sequence[np.ndarray | None], device: torch.device) -> "Tiles":
+    def of(cls, crops: Sequence[np.ndarray], pieces: Sequence[np.ndarray | None]) -> "Canvas":
         """From ``[H, W, 3]`` crops, each with an ``[H, W]`` map of its pieces, or None if it is all one."""
         sizes = np.array([crop.shape[:2] for crop in crops])
         spans = -(-(sizes + 2 * GUTTER) // CELL)
@@ -98,12 +96,28 @@ class Tiles:
             boxes.append(box := Box(x, y, x + crop.shape[1], y + crop.shape[0]))
             owner[row : row + rows, column : column + columns] = number
             rgb[box.slices], masks[0][box.slices], masks[1][box.slices] = crop, 1 if own is None else own, 1
-        layers, owners, bounds = (
-            upload(torch.from_numpy(each), device) for each in (masks, owner, np.array([*boxes, (0, 0, 1, 1)]))
-        )
-        order, counts = map(torch.from_numpy, (owner.argsort(None, kind="stable"), np.bincount(owner.ravel())))
+        return cls(planes_of(rgb), masks, owner, owner.argsort(None, kind="stable"), boxes)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """A tile is a crop with its gutter, in whole cells. Spare cells belong to one more, empty tile."""
+
+    rgb: Tensor  # [3, H, W] on a 0-255 scale, in bytes if the crops are
+    pieces: Tensor  # [H, W] uint8: each crop's own piece numbers from 1, and 0 on what is not its writing
+    inside: Tensor  # [H, W]: within a crop
+    owner: Tensor  # [H / CELL, W / CELL]
+    bounds: Tensor  # [tiles + 1, 4]: each crop's x0, y0, x1, y1
+    boxes: Sequence[Box]  # the same, on the host
+    cells: Segments  # the flat cells, tile by tile
+
+    @classmethod
+    def of(cls, canvas: Canvas, device: torch.device) -> "Tiles":
+        arrays = canvas.rgb, canvas.masks, canvas.owner, np.array([*canvas.boxes, (0, 0, 1, 1)])
+        rgb, masks, owner, bounds = (upload(torch.from_numpy(each), device) for each in arrays)
+        order, counts = map(torch.from_numpy, (canvas.cells, np.bincount(canvas.owner.ravel())))
         cells = Segments.of_runs(order, counts, device)
-        return cls(planes_of(rgb, device), layers[0], layers[1].bool(), owners.long(), bounds, boxes, cells)
+        return cls(rgb, masks[0], masks[1].bool(), owner.long(), bounds, canvas.boxes, cells)
 
     def transposed(self) -> "Tiles":
         """Only the geometry."""

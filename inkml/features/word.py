@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from inkml.features.strokes import Strokes, find_strokes, stroke_widths
-from inkml.features.tiles import Tiles
+from inkml.features.tiles import Canvas, Tiles
 from inkml.ops.devices import upload
 from inkml.records import Box
 
@@ -39,7 +39,7 @@ class Word:
 
     @cached_property
     def _alone(self) -> tuple[Strokes, Tiles]:
-        tiles = Tiles.of([self.pixels], [self.pieces], self.device)
+        tiles = Tiles.of(Canvas.of([self.pixels], [self.pieces]), self.device)
         return find_strokes(tiles), tiles
 
     @cached_property

@@ -71,6 +71,10 @@ class WritingFinder(nn.Module):
         self.up = nn.ModuleList(_layer(width, width) for width in WIDTHS[:-1])
         self.head = nn.Conv2d(WIDTHS[0], 5, 1)
 
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
     def forward(self, absorption: Tensor) -> tuple[Tensor, Tensor]:
         """Logits of handwriting ``[B, H, W]``, and of being near a stamp ``[B, H / 2, W / 2]``.
 

@@ -22,10 +22,10 @@ from inkml.io.sources import PageLike, open_source, split_batch
 from inkml.models.pair_model import PairModel
 from inkml.models.weights import cached_model, fingerprint, shipped_decision
 from inkml.models.writing_finder import finder_path, load_finder
-from inkml.ops.devices import is_synchronous, resolve_device
-from inkml.ops.pointsets import block_elements
+from inkml.ops.devices import resolve_device
 from inkml.records import Box, CannotJudge, Finding, InputError, PageResult, Verdict, verdict_of
 from inkml.scanner.arguments import FieldsLike, zones_of
+from inkml.scanner.device_steps import DeviceSteps
 from inkml.scanner.scan_windows import windows_of
 from inkml.scans import checks
 from inkml.scans.boundaries import Boundaries, find_boundaries
@@ -91,6 +91,7 @@ class Scanner:
         )
         self.decision = self.model.decision or shipped_decision()
         self.finder = load_finder(self.settings.finder, self.device)
+        self.steps = DeviceSteps.of(self.finder, self.model, self.device)
         finder = finder_path(self.settings.finder).resolve()
         self._finder_hash = _file_hash(finder, finder.stat().st_mtime_ns)
         self.references = {
@@ -132,12 +133,12 @@ class Scanner:
         return list(self.stream(tasks))
 
     def stream(self, tasks: Iterable[Task]) -> Iterator[PageResult]:
-        """One result a task, in batches that suit the device. A CPU is fastest with one page in its cache."""
-        batch, room = [], 0 if is_synchronous(self.device) else 4 * block_elements(self.device)
+        """One result a task, in batches that suit the device."""
+        batch = []
         for task in tasks:
             batch.append(task)
             values = sum(each.page.pixels.size for each in batch if isinstance(each.page, Page))
-            if values >= room or len(batch) == MOST_PAGES:
+            if values >= self.steps.batch_values or len(batch) == MOST_PAGES:
                 yield from self._scan(batch)
                 batch = []
         yield from self._scan(batch)
@@ -147,9 +148,9 @@ class Scanner:
         """The scan path. A page that cannot be judged carries its reason past the later steps."""
         with torch.autocast(self.device.type, enabled=False):
             pages = _each(self._checked, tasks, tasks)
-            detections = _together(lambda own: detect_writing(own, self.finder, self.device), pages)
+            detections = _together(lambda own: detect_writing(own, self.steps.maps), pages)
             layouts = _each(self._find, tasks, detections)
-            descriptions = _together(lambda own: describe(own, self.model), layouts)
+            descriptions = _together(lambda own: describe(own, self.steps.canvas_pixels, self.steps.sums), layouts)
             boundaries = _each(self._find_boundaries, tasks, descriptions)
             evidence = _together(lambda own: compare(own, self.model), boundaries)
             findings = _each(self._decide, tasks, evidence)

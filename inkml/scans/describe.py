@@ -1,15 +1,16 @@
 """The ink of each piece of writing as sums, so that a word, a part of one or a whole ink is a sum of those."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from inkml.features.ink_profile import colour_moments, colour_sums, ink_profile
-from inkml.features.measure import BLOCK, Measurements, measure
+from inkml.features.measure import BLOCK, Measurements, Packed, canvas_pixels, measure_packed, pack
 from inkml.features.tiles import ranges, segment_sums
 from inkml.features.word import halvings
 from inkml.models.ink_encoder import InkEncoder
@@ -48,29 +49,54 @@ class Description:
         return ink_profile(self.colour.sum(0))
 
 
-def describe(layouts: Sequence[Layout], model: PairModel) -> list[Description]:
-    return summed(layouts, measure_pages(layouts, model.device), model)
+class Sums(NamedTuple):
+    """What a device makes of the words of some pages."""
+
+    pieces: np.ndarray  # ink, and colour moments
+    encoded: np.ndarray | None  # [pieces, members, K], for the ink encoder
+    words: np.ndarray  # width, and paper
+    masks: Sequence[np.ndarray]  # for each canvas
+
+
+def describe(layouts: Sequence[Layout], canvas: int, sums_of: Callable[[list[Packed]], Sums]) -> list[Description]:
+    """``sums_of`` is `sum_packed` with its model, and ``canvas`` the `canvas_pixels` of that model's device."""
+    runs = list(_packed(layouts, canvas))
+    sums = sums_of(runs)
+    masks = [mask[box.slices] for run, mask in zip(runs, sums.masks, strict=True) for box in run.canvas.boxes]
+    return _descriptions(layouts, sums, masks)
+
+
+def sum_packed(model: PairModel, runs: Sequence[Packed]) -> Sums:
+    blocks = np.concatenate([np.repeat(run.blocks, run.pieces) for run in runs])
+    return _sums(measure_packed(runs, model.device), blocks, model)
+
+
+def measure_page(layout: Layout, device: torch.device) -> Measurements:
+    """All that no model plays a part in."""
+    return measure_packed(_packed([layout], canvas_pixels(device)), device)
+
+
+def describe_measured(layout: Layout, measured: Measurements, model: PairModel) -> Description:
+    """As `describe` would, but without the masks."""
+    return _descriptions([layout], _sums(measured, np.full(len(layout.word), _blocks(layout)), model), ())[0]
 
 
 def _blocks(layout: Layout) -> int:
     return min(max(PAGE_SAMPLES // (BLOCK * len(layout.word)), FEWEST_BLOCKS), MOST_BLOCKS)
 
 
-def measure_pages(layouts: Sequence[Layout], device: torch.device) -> Measurements:
-    """All that no model plays a part in."""
+def _packed(layouts: Sequence[Layout], canvas: int) -> Iterator[Packed]:
     times = halvings(torch.tensor([MASK_WIDTH * layout.stroke_width for layout in layouts])).tolist()
     words = [
-        word.halved(halved)
-        for layout, halved in zip(layouts, times, strict=True)
-        for word in layout.crop(layout.words, device)
+        word.halved(halved) for layout, halved in zip(layouts, times, strict=True) for word in layout.crop(layout.words)
     ]
     blocks = np.repeat([*map(_blocks, layouts)], [len(layout.line) for layout in layouts])
-    return measure(words, blocks, np.concatenate([np.bincount(layout.word) for layout in layouts]))
+    return pack(words, blocks, np.concatenate([np.bincount(layout.word) for layout in layouts]), canvas)
 
 
-def summed(layouts: Sequence[Layout], measured: Measurements, model: PairModel) -> list[Description]:
-    word_counts, piece_counts = np.array([(len(layout.line), len(layout.word)) for layout in layouts]).T
-    blocks, device = np.repeat([*map(_blocks, layouts)], piece_counts), measured.features.device
+def _sums(measured: Measurements, blocks: np.ndarray, model: PairModel) -> Sums:
+    """``blocks`` says how many each piece has."""
+    device = measured.features.device
     piece = upload(torch.from_numpy(np.repeat(np.arange(len(blocks)), blocks)), device)
     shares = (measured.pixels / upload(torch.from_numpy(blocks), device))[piece]
 
@@ -79,20 +105,27 @@ def summed(layouts: Sequence[Layout], measured: Measurements, model: PairModel) 
         sums = torch.cat([of_blocks(features.float(), pixels) for features, pixels in parts])
         return segment_sums(sums.flatten(1), np.arange(len(sums)), blocks).unflatten(1, sums.shape[1:])
 
-    step = block_elements(device) // (16 * BLOCK)
-    sums: Sequence[Tensor | None] = [None] * len(layouts)
+    step, encoded = block_elements(device) // (16 * BLOCK), None
     if isinstance(model, InkEncoder):
         encode = model.sums
-        sums = by_piece(
+        encoded = by_piece(
             lambda features, pixels: encode(features[None], pixels[None]).transpose(0, 1), max(1, step // model.members)
-        ).split(piece_counts.tolist())
-    of_pieces = torch.cat([measured.ink[:, None], by_piece(colour_moments, 2 * step)], 1).cpu().numpy().astype(float)
-    of_words = torch.cat([measured.width[:, None], measured.paper], 1).cpu().numpy()
-    masks, pages = measured.masks(), []
+        )
+    pieces = torch.cat([measured.ink[:, None], by_piece(colour_moments, 2 * step)], 1)
+    words = torch.cat([measured.width[:, None], measured.paper], 1)
+    on_host = None if encoded is None else encoded.numpy(force=True)
+    return Sums(pieces.cpu().numpy(), on_host, words.cpu().numpy(), [each.cpu().numpy() for each in measured.masks])
+
+
+def _descriptions(layouts: Sequence[Layout], sums: Sums, masks: Sequence[np.ndarray]) -> list[Description]:
+    word_counts, piece_counts = np.array([(len(layout.line), len(layout.word)) for layout in layouts]).T
+    pages = []
     for at, layout in enumerate(layouts):
         pieces, words = (slice(counts[:at].sum(), counts[: at + 1].sum()) for counts in (piece_counts, word_counts))
-        ink, colour, width, paper = of_pieces[pieces, 0], of_pieces[pieces, 1:], of_words[words, 0], of_words[words, 1:]
-        pages.append(Description(layout, ink, colour, sums[at], width, paper, masks[words]))
+        of_pieces, of_words = sums.pieces[pieces].astype(float), sums.words[words]
+        encoded = None if sums.encoded is None else torch.from_numpy(sums.encoded[pieces])
+        ink, colour, width, paper = of_pieces[:, 0], of_pieces[:, 1:], of_words[:, 0], of_words[:, 1:]
+        pages.append(Description(layout, ink, colour, encoded, width, paper, masks[words]))
     return pages
 
 
@@ -104,7 +137,7 @@ def embed_spans(pages: Sequence[Description], spans: Sequence[np.ndarray], model
         return model.embed_rows(described, torch.arange(len(described.pixels)))
     offsets = np.cumsum([0, *(len(page.ink) for page in pages)])
     first, stop = np.concatenate([own + offset for own, offset in zip(spans, offsets, strict=False)]).T
-    sums = torch.cat([page.sums for page in pages if page.sums is not None])
+    sums = upload(torch.cat([page.sums for page in pages if page.sums is not None]), model.device)
     totals = segment_sums(sums.flatten(1), ranges(first, stop - first), stop - first)
     return model.embed_sums(totals.unflatten(1, sums.shape[1:]).transpose(0, 1).contiguous())
 

@@ -16,7 +16,7 @@ from inkml.models.pair_model import LN_10, PairModel
 from inkml.models.weights import shipped_decision
 from inkml.scans.boundaries import LINK, find_boundaries, is_reliable, steps_on
 from inkml.scans.compare import compare
-from inkml.scans.describe import summed
+from inkml.scans.describe import describe_measured
 from inkml.scans.spread import usual_spread
 from inkml.training.altered_pages import PennedPage, variants
 
@@ -92,9 +92,8 @@ def _held_out_pages(
     for each in measured_pages(words, chosen, MOST_PAGES, FEWEST_PAGES):
         pen = each.main_pen
         if (member := 0 if left_out is None else next((n for n, own in enumerate(left_out) if pen in own), -1)) >= 0:
-            page = PennedPage(summed([each.layout], each.measured, judges[member])[0], each.pen, pen).only(
-                each.pen != ""
-            )
+            described = describe_measured(each.layout, each.measured, judges[member])
+            page = PennedPage(described, each.pen, pen).only(each.pen != "")
             pages.append(_Held(page, judges[member], each.source, each.number, each.is_simulated))
     return pages
 

@@ -1,6 +1,6 @@
 """Which of a page's marks are handwriting, by the finder."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from inkml.features.filters import planes_of
 from inkml.models.writing_finder import WritingFinder
+from inkml.ops.devices import upload
 from inkml.records import Box
 from inkml.writing.blobs import label_blobs, smeared, without_rules
 from inkml.writing.orientation import lies_on_its_side
-from inkml.writing.sheet import darkness_of, flatten, marks_of
+from inkml.writing.scale import choose_shrink, shrunk
+from inkml.writing.sheet import darkness_of, flatten_batch, marks_of
 
 CERTAIN = 255  # a probability or a darkness of 1, as a byte
 SURE = 0.86
@@ -36,29 +39,38 @@ class Detection:
     sideways: bool = False  # the lines run down the page
 
 
-def detect_writing(pages: Sequence[np.ndarray], finder: WritingFinder, device: torch.device) -> list[Detection]:
-    """For ``[H, W, 3]`` pages on a 0-255 scale. Those of one size go through the finder together."""
-    flats, detections = [flatten(rgb, device) for rgb in pages], {}
-    for size in {flat.plain.shape for flat in flats}:
-        own = [at for at, flat in enumerate(flats) if flat.plain.shape == size]
-        absorption, plain = (_stacked([getattr(flats[at], name) for at in own]) for name in ("absorption", "plain"))
-        for number, maps in enumerate(_maps(absorption, plain, finder)):
-            # The finder knows mirrored and upside-down writing, but is surer when lines run along the rows.
-            if sideways := lies_on_its_side(maps[0].view(bool) & (maps[1] > CERTAIN // 2)):
-                turned = _maps(absorption[number, None].mT, plain[number, None].mT, finder)[0]
-                maps = np.ascontiguousarray(turned.swapaxes(1, 2))
-            at, marks, darkness = own[number], maps[0].view(bool), maps[2]
-            probability, near_stamp = _with_page_prior(maps[1], marks, darkness), _near_stamps(marks, maps[3])
-            detections[at] = Detection(pages[at], marks, probability, darkness, near_stamp, flats[at].shrink, sideways)
-    return [detections[at] for at in range(len(pages))]
+def detect_writing(pages: Sequence[np.ndarray], maps_of: Callable[..., list[np.ndarray]]) -> list[Detection]:
+    """For ``[H, W, 3]`` pages on a 0-255 scale. ``maps_of`` is `writing_maps` with its finder."""
+    shrinks, detections = [choose_shrink(rgb) for rgb in pages], []
+    small = [planes_of(shrunk(rgb, shrink)) for rgb, shrink in zip(pages, shrinks, strict=True)]
+    for rgb, shrink, planes, maps in zip(pages, shrinks, small, maps_of(small), strict=True):
+        # The finder knows mirrored and upside-down writing, but is surer when lines run along the rows.
+        if sideways := lies_on_its_side(maps[0].view(bool) & (maps[1] > CERTAIN // 2)):
+            (maps,) = maps_of([planes], sideways=True)
+        marks, darkness = maps[0].view(bool), maps[2]
+        probability, near_stamp = _with_page_prior(maps[1], marks, darkness), _near_stamps(marks, maps[3])
+        detections.append(Detection(rgb, marks, probability, darkness, near_stamp, shrink, sideways))
+    return detections
+
+
+def writing_maps(finder: WritingFinder, pages: Sequence[np.ndarray], sideways: bool = False) -> list[np.ndarray]:
+    """For each shrunk ``[3, h, w]`` page, ``[4, h, w]`` bytes: the marks, the probability of handwriting, darkness, and
+    the probability of a stamp. Pages of one size go through the finder together.
+    """
+    found: dict[int, np.ndarray] = {}
+    for kind in {(page.shape, page.dtype) for page in pages}:
+        own = [at for at, page in enumerate(pages) if (page.shape, page.dtype) == kind]
+        absorption, plain = flatten_batch(_stacked([upload(torch.from_numpy(pages[at]), finder.device) for at in own]))
+        maps = _maps(absorption.mT, plain.mT, finder).mT if sideways else _maps(absorption, plain, finder)
+        found |= zip(own, maps.contiguous().cpu().numpy(), strict=True)
+    return [found[at] for at in range(len(pages))]
 
 
 def _stacked(tensors: list[Tensor]) -> Tensor:
     return torch.stack(tensors) if len(tensors) > 1 else tensors[0][None]  # which saves a copy
 
 
-def _maps(absorption: Tensor, plain: Tensor, finder: WritingFinder) -> np.ndarray:
-    """``[B, 4, h, w]`` bytes: the marks, the probability of handwriting, darkness, and the probability of a stamp."""
+def _maps(absorption: Tensor, plain: Tensor, finder: WritingFinder) -> Tensor:
     writing, stamp = finder.probabilities(absorption)
     darkness, half = darkness_of(absorption.transpose(0, 1)), writing.new_full((), 0.5)
     maps = torch.empty(len(plain), 4, *plain.shape[1:], dtype=torch.uint8, device=plain.device)
@@ -66,7 +78,7 @@ def _maps(absorption: Tensor, plain: Tensor, finder: WritingFinder) -> np.ndarra
     for at, level in enumerate((writing, darkness.clamp_(0, 1), stamp), 1):
         maps[:, at] = torch.add(half, level, alpha=CERTAIN, out=level).short()  # a CPU is slow to make bytes of floats
     maps[:, 1] *= plain.view(torch.uint8)
-    return maps.cpu().numpy()
+    return maps
 
 
 def _with_page_prior(probability: np.ndarray, marks: np.ndarray, darkness: np.ndarray) -> np.ndarray:

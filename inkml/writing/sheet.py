@@ -51,9 +51,8 @@ def marks_of(darkness: Tensor, floor: float = 0.15) -> Tensor:
     return within_strokes(darkness, dilate(darkness, 2), floor)
 
 
-def find_sheet(paper: Tensor) -> Tensor | None:
+def find_sheet(whiteness: np.ndarray) -> np.ndarray | None:
     """``[h, w]``: in a photo, the bright sheet on a darker desk. None where the sheet fills the picture."""
-    whiteness = paper.amin(0).clamp(0, 255).byte().cpu().numpy()
     bright = cv2.threshold(whiteness, 0, 1, cv2.THRESH_OTSU)[1] > 0
     rim = np.concatenate([bright[0], bright[-1], bright[:, 0], bright[:, -1]])
     if (
@@ -68,7 +67,7 @@ def find_sheet(paper: Tensor) -> Tensor | None:
     sharp = cv2.morphologyEx(np.log(whiteness + np.float32(8)), cv2.MORPH_GRADIENT, np.ones((3, 3))) > SHARP_EDGE
     largest = max(map(cv2.contourArea, outlines))
     sheets = [_inside_edges(each[:, 0], sharp) for each in outlines if cv2.contourArea(each) >= 0.15 * largest]
-    return upload(torch.from_numpy(np.any(sheets, 0)), paper.device)
+    return np.any(sheets, 0)
 
 
 def _inside_edges(outline: np.ndarray, sharp: np.ndarray) -> np.ndarray:
@@ -86,16 +85,22 @@ def _inside_edges(outline: np.ndarray, sharp: np.ndarray) -> np.ndarray:
     return inside
 
 
-def flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
-    pixels = planes_of(shrunk(rgb, shrink), device)
-    height, width = pixels.shape[1:]
-    paper = paper_of(pixels)
-    absorption, sheet = absorption_of(pixels, paper), find_sheet(paper)
-    if sheet is not None:
-        absorption *= resize(sheet[None].float(), height, width).gt_(0.99)
-    level = luma(paper)
+def flatten_batch(pages: Tensor) -> tuple[Tensor, Tensor]:
+    """`FlatPage`'s absorption and plain, each with a leading ``B``, for ``[B, 3, H, W]`` pages that are shrunk."""
+    planes, size = pages.flatten(0, 1), pages.shape[2:]
+    paper = paper_of(planes)
+    absorption, paper = absorption_of(planes, paper).view(pages.shape), paper.unflatten(0, pages.shape[:2])
+    for page, whiteness in zip(absorption, paper.amin(1).clamp(0, 255).byte().cpu().numpy(), strict=True):
+        if (sheet := find_sheet(whiteness)) is not None:
+            page *= resize(upload(torch.from_numpy(sheet), pages.device)[None].float(), *size).gt_(0.99)
+    level = luma(paper.transpose(0, 1))
     solid = dilate(level < SOLID * dilate(level, 3), 2)
-    return FlatPage(absorption, resize(solid[None].float(), height, width)[0].lt_(0.5).bool(), shrink)
+    return absorption, resize(solid.float(), *size).lt_(0.5).bool()
+
+
+def flatten_at(rgb: np.ndarray, shrink: int, device: torch.device) -> FlatPage:
+    absorption, plain = flatten_batch(upload(torch.from_numpy(planes_of(shrunk(rgb, shrink))), device)[None])
+    return FlatPage(absorption[0], plain[0], shrink)
 
 
 def flatten(rgb: np.ndarray, device: torch.device, coarse: bool = False) -> FlatPage:
