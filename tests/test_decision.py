@@ -185,6 +185,17 @@ def test_a_fitted_decision_keeps_its_false_alarm_rate_on_new_pages():
     assert decision.recall > 0.9
 
 
+def test_a_few_pages_in_two_pens_among_the_clean_ones_hardly_raise_the_threshold():
+    def alarms(mislabelled):
+        rng = np.random.default_rng(0)
+        clean, altered = rng.gumbel(1, 0.15, (600, 1, 1)), 1.5 + rng.exponential(1.5, (600, 1, 1))
+        clean[:mislabelled] = altered[:mislabelled]
+        bags = [Bag(each, at >= 600, "", at, False) for at, each in enumerate([*clean, *altered])]
+        return np.mean(fit_bags(["hue_pair"], bags, np.eye(PROFILE))({"hue_pair": rng.gumbel(1, 0.15, 9999)}) > 0)
+
+    assert [alarms(count) for count in (0, 15, 30)] == pytest.approx([FALSE_ALARMS] * 3, rel=0.4)
+
+
 def test_collections_are_judged_by_decisions_that_training_fits_without_them(inks, run, tmp_path, monkeypatch):
     pytest.importorskip("hydra")
     monkeypatch.setattr("inkml.training.decision.FEWEST_PAGES", 6)

@@ -20,7 +20,7 @@ from inkml.writing.layout import span_sums
 # Between neighbours in one ink, on pages like those that a model was calibrated on: log10 LR, and its deviation.
 USUAL_LEVEL, USUAL_DEVIATION = -1.2, 0.8
 USUAL_PAIRS = 12  # the weight of those two
-MOST_DEVIATIONS = 10
+MOST_DEVIATIONS, DEVIATIONS_A_DECADE = 10, 2
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,12 @@ def _evidence(page: Description, boundaries: Boundaries, log10_lr: np.ndarray) -
     np.fill_diagonal(distance, 0)
 
     sides = take_sides(page, boundaries, distance, factor)
+    hues = _profile_inputs(page, boundaries, sides, white, factor)
+    model = (sides.against(deviations, 0) + sides.against(deviations, 1)) / 2
     inputs = {
-        **_profile_inputs(page, boundaries, sides, white, factor),
-        "model": (sides.against(deviations, 0) + sides.against(deviations, 1)) / 2,
+        **hues,
+        # A model also takes a change of focus or light for a change of pen, so the hue must bear it out.
+        "model": np.minimum(model, DEVIATIONS_A_DECADE * hues["hue_pair"]),
         **writing_inputs(page, boundaries, sides, factor),
         **paper_inputs(page, boundaries, sides),
     }

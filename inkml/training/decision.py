@@ -24,7 +24,7 @@ FALSE_ALARMS = 0.025  # of one-pen pages, with each source of pages counting ali
 FEWEST_PAGES, MOST_PAGES = 40, 800
 ADDITIONS = 800  # for each source of pages
 FOLDS = 4
-PLAINLY_TWO_INKS = 0.7  # a score that the tail of one-pen pages reaches once in about 300
+TAIL, MOST_MISLABELLED = 0.3, 0.05  # of the clean pages: those that set the threshold, and those that may hold two pens
 # Few pages make the tail that sets the threshold, and a freer fit learns them by heart.
 PENALTY = 0.1
 CLEAN_WEIGHT = 3.0
@@ -139,9 +139,7 @@ def fit_bags(names: list[str], bags: Sequence[Bag], spread: np.ndarray, start: D
     shares, (weights, bias) = _shares(bags), _fit(names, bags, centre)
     is_altered, is_real = np.array([(bag.is_altered, not bag.is_simulated) for bag in bags]).T
     clean = is_real & ~is_altered
-    threshold = _threshold(scores[clean], shares[clean])
-    clean &= scores < threshold + PLAINLY_TWO_INKS * LN_10  # pages are only mostly in one pen
-    threshold = _threshold(scores[clean], shares[clean])
+    threshold = _threshold(scores[clean], shares[clean], scores[is_altered])
     return Decision(
         dict(zip(names, (weights / LN_10).round(5).tolist(), strict=True)),
         round(float(bias - threshold) / LN_10, 5),
@@ -152,10 +150,22 @@ def fit_bags(names: list[str], bags: Sequence[Bag], spread: np.ndarray, start: D
     )
 
 
-def _threshold(scores: np.ndarray, shares: np.ndarray) -> float:
-    """The tail falls off exponentially, and two well-filled quantiles place it better than its last few pages do."""
-    fifth, twentieth = np.quantile(scores, (0.8, 0.95), weights=shares, method="inverted_cdf")
-    return float(fifth + (twentieth - fifth) * np.log(0.2 / FALSE_ALARMS) / np.log(4))
+def _threshold(scores: np.ndarray, shares: np.ndarray, altered: np.ndarray) -> float:
+    """Where `FALSE_ALARMS` of the pages in one pen pass, by an exponential tail.
+
+    Pages are only mostly in one pen, and a few in two would move any high quantile far. So the tail is fitted as a
+    mixture, by expectation maximisation, whose other part falls off as the ``altered`` pages' scores do.
+    """
+    start = np.quantile(scores, 1 - TAIL, weights=shares, method="inverted_cdf")
+    excess, weights = scores[scores >= start] - start, shares[scores >= start]
+    wide = (altered[altered > start] - start).mean() if (altered > start).any() else np.inf
+    is_clean = np.full(len(excess), 0.9)
+    for _ in range(100):
+        share = max(np.average(is_clean, weights=weights), 1 - MOST_MISLABELLED / TAIL)
+        scale = max(np.average(excess, weights=weights * is_clean), 1e-6)
+        clean, other = share / scale * np.exp(-excess / scale), (1 - share) / wide * np.exp(-excess / wide)
+        is_clean = clean / (clean + other + 1e-300)
+    return float(start + scale * np.log(TAIL * share / FALSE_ALARMS))
 
 
 def _shares(bags: Sequence[Bag]) -> np.ndarray:
