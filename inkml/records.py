@@ -34,7 +34,7 @@ class Scores(NamedTuple):
     score_between_lines: float
 
     @classmethod
-    def of(cls, within: float, between: float) -> "Scores":
+    def of(cls, within: float, between: float) -> Scores:
         return cls(*(round(max(float(each), NO_EVIDENCE), 4) for each in (within, between)))
 
 
@@ -46,7 +46,7 @@ class CannotJudge(Exception):
     """Readable input that holds too little evidence for any answer."""
 
     def __init__(
-        self, verdict: Unjudged, reason: str, examined: float | None = None, unexamined: Sequence["Box"] = ()
+        self, verdict: Unjudged, reason: str, examined: float | None = None, unexamined: Sequence[Box] = ()
     ) -> None:
         super().__init__(reason)
         self.verdict, self.examined, self.unexamined = verdict, examined, list(unexamined)
@@ -61,11 +61,11 @@ class Box(NamedTuple):
     y1: int
 
     @classmethod
-    def around(cls, boxes: Iterable["Box"]) -> "Box":
+    def around(cls, boxes: Iterable[Box]) -> Box:
         x0, y0, x1, y1 = zip(*boxes, strict=True)
         return cls(min(x0), min(y0), max(x1), max(y1))
 
-    def grown(self, margin: int, shape: tuple[int, ...], rows: int | None = None) -> "Box":
+    def grown(self, margin: int, shape: tuple[int, ...], rows: int | None = None) -> Box:
         """With ``margin`` more columns each side, and as many ``rows``, inside a page of that shape."""
         rows = margin if rows is None else rows
         return Box(
@@ -75,7 +75,7 @@ class Box(NamedTuple):
             min(shape[0], self.y1 + rows),
         )
 
-    def transposed(self) -> "Box":
+    def transposed(self) -> Box:
         return Box(self.y0, self.x0, self.y1, self.x1)
 
     @property

@@ -1,7 +1,7 @@
 """Every setting of a scan, with its one default."""
 
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
 
@@ -69,10 +69,7 @@ class Settings(Group):
     cube: Cube = Cube()
 
 
-AnyGroup = TypeVar("AnyGroup", bound=Group)
-
-
-def validated(group: type[AnyGroup], values: AnyGroup | Mapping[str, Any] | None) -> AnyGroup:
+def validated[AnyGroup: Group](group: type[AnyGroup], values: AnyGroup | Mapping[str, Any] | None) -> AnyGroup:
     """Build ``group`` from nested or dotted keys, such as ``{"knn.backend": "torch"}``."""
     if isinstance(values, Group):
         return values

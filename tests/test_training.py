@@ -194,7 +194,7 @@ def test_metrics_and_calibration_match_scikit_learn():
     assert metrics.cllr(scores, different) == pytest.approx(
         log_loss(different, 1 / (1 + np.exp(-scores)), sample_weight=weights) / np.log(2)
     )
-    theirs = LogisticRegression(C=1e9, class_weight="balanced", tol=1e-8).fit(scores[:, None], different)
+    theirs = LogisticRegression(alpha=0, class_weight="balanced", tol=1e-8).fit(scores[:, None], different)
     assert fit_line(scores, different) == pytest.approx((theirs.coef_.item(), theirs.intercept_.item()), abs=1e-3)
 
 

@@ -29,7 +29,7 @@ class Part:
         """Its share of the document's bytes."""
         return self.job.size * (len(self.pages) / self.count if self.pages else 1)
 
-    def cut(self, pages: int) -> tuple["Part", list["Part"]]:
+    def cut(self, pages: int) -> tuple[Part, list[Part]]:
         """The first ``pages``, and the rest if there is any."""
         if self.pages is None or len(self.pages) <= pages:
             return self, []

@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cached_property
-from itertools import islice
+from itertools import batched
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,9 +114,9 @@ class ClusterPool:
         data.DataContext.get_current().enable_progress_bars = False
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         actors, cores, gpus = self.layout
-        waiting, size = iter(jobs), max(1, min(JOBS_PER_BLOCK[gpus], count // (8 * actors)))
-        while chosen := list(islice(waiting, JOBS_PER_ROUND)):
-            blocks = [_pack(chosen[at : at + size]) for at in range(0, len(chosen), size)]
+        size = max(1, min(JOBS_PER_BLOCK[gpus], count // (8 * actors)))
+        for chosen in batched(jobs, JOBS_PER_ROUND, strict=False):
+            blocks = [_pack(block) for block in batched(chosen, size, strict=False)]
             scored = data.from_items(blocks, override_num_blocks=len(blocks)).map_batches(
                 Actor,
                 batch_size=1,

@@ -4,7 +4,7 @@ import csv
 import json
 import os
 from collections.abc import Iterator
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 from inkml.archive.locations import source_of
@@ -87,7 +87,7 @@ def _write_parquet(results: Path, path: Path) -> None:
     schema = pa.schema({name: pa.type_for_alias(alias) for name, alias in COLUMNS.items()} | nested)
     pages = _pages(results)
     with parquet.ParquetWriter(path, schema) as writer:
-        while rows := list(islice(pages, 10_000)):
+        for rows in batched(pages, 10_000, strict=False):
             for row in rows:
                 row["model"] = json.dumps(row.get("model"))
                 names = (name for name in ("path", "reason", "source") if row.get(name))

@@ -45,7 +45,7 @@ class Gpu:
 
 
 @lru_cache(maxsize=1)
-def _linked(gpu: Gpu, options: Options) -> tuple[Link, "Scanner"]:
+def _linked(gpu: Gpu, options: Options) -> tuple[Link, Scanner]:
     from inkml.scanner.device_steps import DeviceSteps
 
     link, scanner = Link.to(gpu.address), copy.copy(worker.scanner_for(options))

@@ -95,7 +95,7 @@ def _check_version(identity: dict[str, Any]) -> None:
         )
 
 
-def _scanner(identity: dict[str, Any], model: str, device: str, windows: bool) -> "Scanner":
+def _scanner(identity: dict[str, Any], model: str, device: str, windows: bool) -> Scanner:
     from inkml.scanner.predictor import Scanner
 
     zones = [Zone(*each) for each in identity.get("fields", ())] or None
@@ -106,7 +106,7 @@ def _scanner(identity: dict[str, Any], model: str, device: str, windows: bool) -
     return scanner
 
 
-def _sections(records: list[dict], source: Path, folder: Path, scanner: "Scanner") -> Iterator[Section]:
+def _sections(records: list[dict], source: Path, folder: Path, scanner: Scanner) -> Iterator[Section]:
     from inkml.scanner.predictor import Task
 
     document = open_document(source)

@@ -24,7 +24,7 @@ class Link(NamedTuple):
     file: Path
 
     @classmethod
-    def to(cls, address: str) -> "Link":
+    def to(cls, address: str) -> Link:
         try:
             connection = Client(address, authkey=current_process().authkey)
             return cls(connection, connection.recv())

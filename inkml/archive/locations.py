@@ -72,7 +72,7 @@ def sha256_of(path: Path) -> str | None:
     try:
         document = open_document(path)
         return _sha256(document, *((stat.st_mtime_ns, stat.st_ctime_ns) for stat in map(os.stat, document.files)))
-    except (InputError, OSError):
+    except InputError, OSError:
         return None
 
 

@@ -45,7 +45,7 @@ class Batch:
     pages: Sequence[Part] = ()
     contents: Sequence[Any] = ()
 
-    def only(self, chosen: Sequence[bool]) -> "Batch":
+    def only(self, chosen: Sequence[bool]) -> Batch:
         return Batch([], list(compress(self.pages, chosen)), list(compress(self.contents, chosen)))
 
 
@@ -76,7 +76,7 @@ def _follow_parent(scratch: Path | None) -> None:
         os._exit(1)
 
 
-def use_device(device: "torch.device") -> None:
+def use_device(device: torch.device) -> None:
     """For this thread, or pinned memory would open a context on the first GPU too."""
     import torch
 
@@ -85,7 +85,7 @@ def use_device(device: "torch.device") -> None:
 
 
 @cache
-def scanner_for(options: Options) -> "Scanner":
+def scanner_for(options: Options) -> Scanner:
     from inkml.ops.devices import resolve_device
     from inkml.scanner.predictor import Scanner
 
@@ -158,7 +158,7 @@ def _kept(document: Document, stamps: str) -> Document:
     return document
 
 
-def judge(options: Options, batch: Batch, scanner: "Scanner | None" = None) -> Batch:
+def judge(options: Options, batch: Batch, scanner: Scanner | None = None) -> Batch:
     from inkml.scanner.predictor import Task
 
     tasks = [
@@ -174,7 +174,7 @@ def judge(options: Options, batch: Batch, scanner: "Scanner | None" = None) -> B
     return replace(batch, contents=judge_or_split(scanner or scanner_for(options), tasks) if tasks else [])
 
 
-def judge_or_split(scanner: "Scanner", tasks: Sequence["Task"]) -> list[PageResult]:
+def judge_or_split(scanner: Scanner, tasks: Sequence[Task]) -> list[PageResult]:
     """A batch that fails, as when a GPU runs out of memory, is halved until only the page at fault is left."""
     try:
         return scanner.judge(tasks)
@@ -188,7 +188,7 @@ def judge_or_split(scanner: "Scanner", tasks: Sequence["Task"]) -> list[PageResu
     return judge_or_split(scanner, tasks[: len(tasks) // 2]) + judge_or_split(scanner, tasks[len(tasks) // 2 :])
 
 
-def exit_if_device_failed(scanner: "Scanner") -> None:
+def exit_if_device_failed(scanner: Scanner) -> None:
     """After a launch failure, every CUDA call fails until the process ends. The pool then starts another."""
     import torch
 

@@ -2,8 +2,10 @@
 
 import logging
 import sys
+from argparse import ArgumentParser
 from pathlib import Path
 from typing import Any, get_args
+from unittest.mock import patch
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -75,7 +77,9 @@ def run_hydra(command: str, arguments: list[str]) -> int:
     keep_freed_memory()
     sys.argv = [f"inkml {command}", *with_quoted_paths(arguments)]
     try:
-        hydra.main("pkg://inkml.configs", command, version_base="1.3")(task)()
+        # argparse checks each help text as it is added, and one of Hydra 1.3's is not a string.
+        with patch.object(ArgumentParser, "_check_help"):
+            hydra.main("pkg://inkml.configs", command, version_base="1.3")(task)()
     except SystemExit as stop:
         # Hydra exits with 1 when it cannot compose the config, which is wrong usage.
         cause = stop.__context__

@@ -35,7 +35,7 @@ class InkGroups:
     evidence: Tensor  # [inks, inks]: the gap between two inks over the gap required, so more than 1
     close_calls: Tensor  # [N]: that ratio, up to 1, for the nearest that the pixel came to an ink of its own
 
-    def take(self, chosen: Tensor) -> "InkGroups":
+    def take(self, chosen: Tensor) -> InkGroups:
         """For the chosen pixels, with the inks that are left numbered by size."""
         labels = self.labels[chosen]
         sizes = labels.bincount()

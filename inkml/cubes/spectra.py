@@ -40,11 +40,11 @@ class InkPixels:
     def spectra_of(self, rows: Tensor) -> Tensor:
         return self.spectra.index_select(0, upload(rows, self.spectra.device))
 
-    def take(self, chosen: Tensor) -> "InkPixels":
+    def take(self, chosen: Tensor) -> InkPixels:
         rows = torch.arange(len(self))[chosen]
         return replace(self, x=self.x[rows], y=self.y[rows], spectra=self.spectra_of(rows))
 
-    def take_in_place(self, chosen: Tensor, columns: Tensor | None = None) -> "InkPixels":
+    def take_in_place(self, chosen: Tensor, columns: Tensor | None = None) -> InkPixels:
         """`take`, but with no second copy of the spectra, which may be a good part of the cube. It spoils ``self``."""
         rows, step = chosen.nonzero()[:, 0], STRIP_VALUES // self.spectra.shape[1]
         if len(rows) == len(self) and columns is None:
@@ -57,7 +57,7 @@ class InkPixels:
         bands = self.bands if columns is None or self.bands is None else self.bands[columns.numpy()]
         return replace(self, x=self.x[rows], y=self.y[rows], spectra=kept, bands=bands)
 
-    def with_bands(self, bands: np.ndarray) -> "InkPixels":
+    def with_bands(self, bands: np.ndarray) -> InkPixels:
         """Only those of its bands, in place."""
         assert self.bands is not None
         return self.take_in_place(torch.ones(len(self)), torch.from_numpy(np.flatnonzero(np.isin(self.bands, bands))))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -47,9 +46,6 @@ class Note:
     colour: str
 
 
-Item = TypeVar("Item", LabelledCube, Note)
-
-
 def labelled(page: Page, labels: np.ndarray, pair: str, group: str) -> LabelledCube:
     """``labels`` is ``[H, W]``, with 0 for paper."""
     if labels.shape != page.pixels.shape[:2]:
@@ -81,7 +77,7 @@ def load_cube_table(path: Path) -> list[LabelledCube]:
     return _on_shared_bands(cubes, path)
 
 
-def _on_shared_bands(items: list[Item], table: Path) -> list[Item]:
+def _on_shared_bands[Item: (LabelledCube, Note)](items: list[Item], table: Path) -> list[Item]:
     """A band that is left out of one cube is left out of all, so that a column means the same band in each."""
     shared = reduce(np.intersect1d, [np.asarray(each.pixels.bands) for each in items])
     if not len(shared):

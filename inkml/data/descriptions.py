@@ -39,7 +39,7 @@ def _pairs_of_group(crops: list, allowed: list, model: type[PairModel], degradat
 
 
 def _words_of_group(crops: list, allowed: list, model: type[PairModel]) -> Arrays:
-    described = model.describe(scaled_alike(list(map(as_word, crops, allowed))))
+    described = model.describe(scaled_alike(list(map(as_word, crops, allowed, strict=True))))
     return {"features": described.features.numpy(), "pixels": described.pixels.numpy()}
 
 

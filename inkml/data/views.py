@@ -46,7 +46,7 @@ def cached_views(words: WordSet, groups: np.ndarray, views: int, samples: int) -
 
 
 def _describe_views(crops: list, allowed: list, seed: int, views: int, samples: int) -> Arrays:
-    originals, arrays = scaled_alike(list(map(as_word, crops, allowed))), {}
+    originals, arrays = scaled_alike(list(map(as_word, crops, allowed, strict=True))), {}
     for view in range(views):
         seen, rng = originals, np.random.default_rng([view, seed])
         if view and view % 9 != 3:

@@ -51,7 +51,7 @@ class WordSet:
         writer: Sequence[object] | None = None,
         paper: Sequence[object] | None = None,
         pens_are_global: bool = True,
-    ) -> "WordSet":
+    ) -> WordSet:
         if not pens_are_global:
             pen = [f"{page}/{name}" for page, name in zip(document, pen, strict=True)]
         labels = [
@@ -74,7 +74,7 @@ class WordSet:
     def labelled(self) -> np.ndarray:
         return np.ones(len(self), bool) if self.couple is None else self.couple < 0
 
-    def take(self, chosen: np.ndarray) -> "WordSet":
+    def take(self, chosen: np.ndarray) -> WordSet:
         """The words at some positions, or under a mask."""
         places = np.arange(len(self))[chosen]
 
@@ -87,7 +87,7 @@ class WordSet:
 
         return WordSet(*(part(getattr(self, field.name)) for field in fields(self)))
 
-    def with_pages(self, pages: "WordSet") -> "WordSet":
+    def with_pages(self, pages: WordSet) -> WordSet:
         """These labelled words, followed by those of unlabelled pages."""
         assert self.couple is None and pages.couple is not None and pages.capture is not None
         sources = [each.source(at) for each in (self, pages) for at in range(len(each))]

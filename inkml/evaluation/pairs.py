@@ -41,7 +41,7 @@ class Scored:
             return self.words.couple[first]
         return np.unique(self.words.document, return_inverse=True)[1][first]
 
-    def where(self, chosen: np.ndarray) -> "Scored":
+    def where(self, chosen: np.ndarray) -> Scored:
         return Scored(self.words, self.rows[chosen], self.fold[chosen], self.scores[chosen], self.bounded[chosen])
 
     def summary(self) -> dict:

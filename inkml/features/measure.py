@@ -55,7 +55,7 @@ def pack(words: Sequence[Word], blocks: int | np.ndarray, pieces: int | np.ndarr
     counts = np.broadcast_to(pieces, len(words)), np.broadcast_to(blocks, len(words))
     areas = np.cumsum([(word.pixels.shape[0] + CELL) * (word.pixels.shape[1] + CELL) for word in words])
     cuts = [0, *np.flatnonzero(np.diff(areas // limit)) + 1, len(words)]
-    for some in map(slice, cuts, cuts[1:]):
+    for some in map(slice, cuts[:-1], cuts[1:], strict=True):
         canvas = Canvas.of([word.pixels for word in words[some]], [word.pieces for word in words[some]])
         yield Packed(canvas, *(each[some] for each in counts))
 

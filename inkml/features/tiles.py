@@ -81,7 +81,7 @@ class Canvas:
     boxes: Sequence[Box]
 
     @classmethod
-    def of(cls, crops: Sequence[np.ndarray], pieces: Sequence[np.ndarray | None]) -> "Canvas":
+    def of(cls, crops: Sequence[np.ndarray], pieces: Sequence[np.ndarray | None]) -> Canvas:
         """From ``[H, W, 3]`` crops, each with an ``[H, W]`` map of its pieces, or None if it is all one."""
         sizes = np.array([crop.shape[:2] for crop in crops])
         spans = -(-(sizes + 2 * GUTTER) // CELL)
@@ -112,14 +112,14 @@ class Tiles:
     cells: Segments  # the flat cells, tile by tile
 
     @classmethod
-    def of(cls, canvas: Canvas, device: torch.device) -> "Tiles":
+    def of(cls, canvas: Canvas, device: torch.device) -> Tiles:
         arrays = canvas.rgb, canvas.masks, canvas.owner, np.array([*canvas.boxes, (0, 0, 1, 1)])
         rgb, masks, owner, bounds = (upload(torch.from_numpy(each), device) for each in arrays)
         order, counts = map(torch.from_numpy, (canvas.cells, np.bincount(canvas.owner.ravel())))
         cells = Segments.of_runs(order, counts, device)
         return cls(rgb, masks[0], masks[1].bool(), owner.long(), bounds, canvas.boxes, cells)
 
-    def transposed(self) -> "Tiles":
+    def transposed(self) -> Tiles:
         """Only the geometry."""
         places = torch.arange(self.owner.numel(), device=self.owner.device).view(self.owner.T.shape).T
         return replace(

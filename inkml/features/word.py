@@ -28,7 +28,7 @@ class Word:
         self.pixels, self.device, self.pieces = pixels, torch.device(device), pieces
 
     @classmethod
-    def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu", allowed: np.ndarray | None = None) -> "Word":
+    def of(cls, pixels: np.ndarray, device: torch.device | str = "cpu", allowed: np.ndarray | None = None) -> Word:
         """With the strokes under an ``allowed`` mask as its one piece."""
         return cls(pixels, device, None if allowed is None else (np.asarray(allowed) > 0).view(np.uint8))
 
@@ -55,14 +55,14 @@ class Word:
     def stroke_width(self) -> float:
         return float(stroke_widths(*self._alone))
 
-    def part(self, chosen: np.ndarray) -> "Word":
+    def part(self, chosen: np.ndarray) -> Word:
         """The strokes under an ``[H, W]`` mask, cropped to them."""
         chosen = chosen if self.pieces is None else chosen & (self.pieces > 0)
         x, y, width, height = cv2.boundingRect(chosen.astype(np.uint8))
         box = Box(x, y, x + width, y + height).grown(PART_MARGIN, chosen.shape)
         return Word.of(self.pixels[box.slices], self.device, chosen[box.slices])
 
-    def halved(self, times: int) -> "Word":
+    def halved(self, times: int) -> Word:
         if times == 0:
             return self
         size = [max(1, side >> times) for side in self.pixels.shape[1::-1]]

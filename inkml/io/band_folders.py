@@ -89,7 +89,7 @@ def _header(path: Path) -> Image.Image | None:
     try:
         with path.open("rb") as stream:
             return open_image(stream)
-    except (OSError, ValueError, SyntaxError):
+    except OSError, ValueError, SyntaxError:
         return None
 
 

@@ -122,7 +122,7 @@ class _Search:
     def under(self, given: str) -> Iterator[Document]:
         if glob.has_magic(given) and not os.path.lexists(given):
             documents, problem = self._matches(given), "no such file"
-        elif os.path.isdir(given):  # noqa: PTH112  (Path.is_dir raises if it is not allowed to look)
+        elif Path(given).is_dir():
             documents, problem = self._walk(Path(given)), "the folder holds no scans or cubes"
         else:
             documents, problem = iter([open_document(given)]), ""
@@ -131,7 +131,7 @@ class _Search:
 
     def _matches(self, pattern: str) -> Iterator[Document]:
         for path in map(Path, glob.iglob(pattern, recursive=True)):  # noqa: PTH207
-            if not os.path.isdir(path):  # noqa: PTH112
+            if not path.is_dir():
                 header = _header_for(path)
                 is_cube = header and not fnmatch(header.name, Path(pattern).name)
                 yield from [open_document(path)] if is_cube else self._file(path)
@@ -139,7 +139,7 @@ class _Search:
                 yield from self._walk(path)
         if "**" in pattern:  # glob says nothing of a folder that it cannot list
             for folder in glob.iglob(pattern[: pattern.rindex("**")] + "**/", recursive=True):  # noqa: PTH207
-                if os.path.isdir(folder) and not os.access(folder, os.R_OK | os.X_OK):  # noqa: PTH112
+                if Path(folder).is_dir() and not os.access(folder, os.R_OK | os.X_OK):
                     yield Document(Path(folder), (), problem=os.strerror(errno.EACCES))
 
     def _walk(self, folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Document]:
@@ -169,7 +169,7 @@ class _Search:
         if self._is_own(path):
             return
         suffix = _suffix(path.name)
-        is_regular = suffix in SUFFIXES or os.path.isfile(path)  # noqa: PTH113  (opening a pipe would block)
+        is_regular = suffix in SUFFIXES or path.is_file()  # opening a pipe would block
         if path.name.startswith("."):
             self.passed_over["hidden"] += 1
         elif is_wanted and is_regular and (suffix in SUFFIXES or is_readable(path)):
@@ -180,7 +180,7 @@ class _Search:
     def _is_own(self, path: Path) -> bool:
         """Reports are known by their names wherever they are, and inkml's other files in an output folder."""
         if OWN_FILES.fullmatch(path.name) and _suffix(path.name) not in SUFFIXES:
-            return os.path.exists(path.parent / STATE) or path.parent.resolve() == self.output  # noqa: PTH110
+            return (path.parent / STATE).exists() or path.parent.resolve() == self.output
         return "-" in path.name and bool(OWN_REPORTS.fullmatch("/".join(path.absolute().parts[-3:])))
 
 
@@ -203,5 +203,5 @@ def _is_picture(name: str) -> bool:
 def _listing(folder: Path) -> tuple[list[str], set[str]]:
     """The names of its files, and of its folders."""
     with os.scandir(folder) as entries:
-        kinds = [(entry.name, os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()) for entry in entries]  # noqa: PTH112
+        kinds = [(entry.name, Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()) for entry in entries]
     return [name for name, is_folder in kinds if not is_folder], {name for name, is_folder in kinds if is_folder}

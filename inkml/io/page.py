@@ -31,7 +31,7 @@ class Page:
     full: np.ndarray | None = None
 
     @classmethod
-    def of(cls, array: np.ndarray) -> "Page":
+    def of(cls, array: np.ndarray) -> Page:
         """Grey and RGB arrays are scans, and others are cubes."""
         if array.ndim not in (2, 3) or array.dtype.kind not in "buif":
             raise InputError(f"expected a numeric [H, W] or [H, W, bands] array, got {array.dtype} {list(array.shape)}")
@@ -39,7 +39,7 @@ class Page:
         check_size(*array.shape)
         return cls(array, is_cube=array.shape[2] not in (1, 3))
 
-    def as_kind(self, kind: str) -> "Page":
+    def as_kind(self, kind: str) -> Page:
         if kind == "scan" and self.pixels.shape[2] not in (1, 3):
             raise InputError(f"a scan has 1 or 3 bands, but this has {self.pixels.shape[2]}; leave out kind=scan")
         if kind == "cube" or (kind == "auto" and self.is_cube):
@@ -53,12 +53,12 @@ class Page:
         if box.x0 < 0 or box.y0 < 0 or box.x1 > width or box.y1 > height:
             raise InputError(f"box {box} lies outside the {width} x {height} page")
 
-    def crop(self, box: Box) -> "Page":
+    def crop(self, box: Box) -> Page:
         self.check_box(box)
         arrays = {name: array for name in ("pixels", "dark", "full") if (array := getattr(self, name)) is not None}
         return replace(self, **{name: array[box.slices] for name, array in arrays.items()})
 
-    def with_references(self, white: np.ndarray | None = None, dark: np.ndarray | None = None) -> "Page":
+    def with_references(self, white: np.ndarray | None = None, dark: np.ndarray | None = None) -> Page:
         """A reference of another height is averaged over its rows, as for a line-scan camera."""
 
         def spread(reference: np.ndarray | None, name: str) -> np.ndarray | None:

@@ -15,7 +15,7 @@ from inkml.ops.devices import upload
 from inkml.ops.pointsets import block_elements
 
 LN_10 = math.log(10)
-ARCHITECTURES: dict[str, type["PairModel"]] = {}
+ARCHITECTURES: dict[str, type[PairModel]] = {}
 
 
 class Descriptions(NamedTuple):
@@ -25,10 +25,10 @@ class Descriptions(NamedTuple):
     pixels: Tensor  # [words]
 
     @classmethod
-    def joined(cls, parts: Iterable["Descriptions"]) -> "Descriptions":
+    def joined(cls, parts: Iterable[Descriptions]) -> Descriptions:
         return cls(*map(torch.cat, zip(*parts, strict=True)))
 
-    def take(self, rows: Tensor, device: torch.device) -> "Descriptions":
+    def take(self, rows: Tensor, device: torch.device) -> Descriptions:
         rows = upload(rows, self.features.device)
         return Descriptions(*(upload(each[rows], device).float() for each in self))
 

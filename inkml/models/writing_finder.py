@@ -150,7 +150,7 @@ class WritingFinder(nn.Module):
             padded[:, :height, :width, channel] = blur(plane.clamp(min=0), 0.5).add_(0.02).to(padded.dtype)
         return padded.permute(0, 3, 1, 2)
 
-    def fused(self) -> "WritingFinder":
+    def fused(self) -> WritingFinder:
         """Fold each batch norm into its convolution, for inference only."""
         for layer in list(self.eval().modules()):
             if (
@@ -159,7 +159,7 @@ class WritingFinder(nn.Module):
                 and isinstance(layer[1], nn.BatchNorm2d)
             ):
                 layer[0], layer[1] = fuse_conv_bn_eval(layer[0], layer[1]), nn.Identity()
-        return self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self.to(memory_format=torch.channels_last)
 
 
 def save_finder(finder: WritingFinder, path: Path, provenance: dict[str, object]) -> None:

@@ -36,7 +36,7 @@ class Graph:
     known_one_way: Tensor | None = None
 
     @classmethod
-    def of(cls, sets: PointSets, k: int, backend: Backend, dtype: torch.dtype) -> "Graph":
+    def of(cls, sets: PointSets, k: int, backend: Backend, dtype: torch.dtype) -> Graph:
         squared, indices = search(sets, k, backend)
         distances = squared.sqrt_().mT.to(dtype, memory_format=torch.contiguous_format).contiguous()
         graph = cls.padded(distances, indices.mT.contiguous(), sets.mask)
@@ -45,7 +45,7 @@ class Graph:
         return replace(graph, distances=sets.distances_between(graph.indices).to(dtype).where(graph.distances > 0, 0))
 
     @classmethod
-    def padded(cls, distances: Tensor, indices: Tensor, mask: Tensor) -> "Graph":
+    def padded(cls, distances: Tensor, indices: Tensor, mask: Tensor) -> Graph:
         """From lists in which only the links of real points to real points mean anything."""
         graph = cls(distances, indices, (mask.sum(1, keepdim=True) - 1).clamp(0, indices.shape[1]), mask)
         if is_synchronous(mask.device) and indices.shape[1] < mask.shape[1] and mask.all():
@@ -58,7 +58,7 @@ class Graph:
         slots = torch.arange(self.indices.shape[1], device=self.mask.device)
         return (slots < self.degree)[..., None] & self.mask[:, None]
 
-    def with_directions(self, one_way: Tensor) -> "Graph":
+    def with_directions(self, one_way: Tensor) -> Graph:
         return replace(self, known_one_way=one_way.to(self.distances.dtype))
 
     @torch.no_grad()
@@ -168,7 +168,7 @@ def chaining_in_table(table: Tensor, rows: Tensor, members: Tensor, degree: Tens
         return _chaining_distance(edges, degree)
 
     step = max(1, block_elements(table.device) // (2 * len(members)))
-    return torch.cat(list(map(chain, rows.split(step), members.split(step, 1), degree.split(step))))
+    return torch.cat(list(map(chain, rows.split(step), members.split(step, 1), degree.split(step), strict=True)))
 
 
 def _chaining_of_sets(sets: PointSets, graph: Graph) -> Tensor:

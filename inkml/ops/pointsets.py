@@ -70,7 +70,7 @@ class PointSets:
     attached: Tensor | None = None  # the points before centring, if they carry gradients
 
     @classmethod
-    def of(cls, x: Array, mask: Array | None = None) -> "PointSets":
+    def of(cls, x: Array, mask: Array | None = None) -> PointSets:
         x, mask = as_tensor(x), as_tensor(mask)
         _check(x, mask)
         device, flat = float64_device(x.device), (x.shape[:-2].numel(), *x.shape[-2:])
@@ -91,7 +91,7 @@ class PointSets:
         return cls(points, keep[..., 0], origin, x.shape[:-2], dtype, x.device, attached)
 
     @classmethod
-    def in_chunks(cls, x: Array, mask: Array | None, work: Callable[["PointSets"], Sequence[Tensor]]) -> list[Tensor]:
+    def in_chunks(cls, x: Array, mask: Array | None, work: Callable[[PointSets], Sequence[Tensor]]) -> list[Tensor]:
         """The restored results of ``work``, done on a few sets at a time so that they stay in cache."""
         x, mask = as_tensor(x), as_tensor(mask)
         _check(x, mask)

@@ -20,11 +20,11 @@ class Segments(NamedTuple):
     starts: Tensor
 
     @classmethod
-    def of(cls, labels: Tensor, count: int, device: torch.device | str) -> "Segments":
+    def of(cls, labels: Tensor, count: int, device: torch.device | str) -> Segments:
         return cls.of_runs(labels.argsort(stable=True), labels.bincount(minlength=count), device)
 
     @classmethod
-    def of_runs(cls, rows: Tensor, lengths: Tensor, device: torch.device | str) -> "Segments":
+    def of_runs(cls, rows: Tensor, lengths: Tensor, device: torch.device | str) -> Segments:
         """Consecutive runs of ``rows``, in which a row may recur."""
         return cls(*upload(torch.cat([rows, lengths.cumsum(0) - lengths]), device).split([len(rows), len(lengths)]))
 

@@ -68,7 +68,7 @@ class Blocks:
     stops: Tensor
 
     @classmethod
-    def of(cls, points: Tensor, starts: np.ndarray, stops: np.ndarray, runs: Sequence[Run]) -> "Blocks":
+    def of(cls, points: Tensor, starts: np.ndarray, stops: np.ndarray, runs: Sequence[Run]) -> Blocks:
         first, last, begin, end = np.array(runs).T[..., None]
         numbers = np.minimum(first + np.arange((last - first).max()), last - 1)
         rows = upload(torch.from_numpy(np.minimum(begin + np.arange((end - begin).max()), end - 1)), points.device)

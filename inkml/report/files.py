@@ -42,7 +42,7 @@ def contents_of(report: Path) -> Contents | None:
     try:
         with report.open(encoding="utf-8") as stream:
             found = CONTENTS.search("".join(stream.readline() for _ in range(6)))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return None
     return found and Contents(frozenset(found[1].split()), found[2])
 

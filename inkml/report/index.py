@@ -33,7 +33,7 @@ class Row(NamedTuple):
     outdated: str = ""  # its stem, if it does not
 
     @classmethod
-    def of(cls, record: Record, document: str, threshold: float) -> "Row":
+    def of(cls, record: Record, document: str, threshold: float) -> Row:
         score, fields, examined = record["score"], record.get("fields"), record.get("examined")
         remarks = [wording.without_options(record.get("reason"))]
         remarks.append(wording.without_options(record.get("caution"), "Caution: "))

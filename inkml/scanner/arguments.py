@@ -31,7 +31,7 @@ def _zone(row: Sequence) -> Zone:
         zone = Zone(str(row[0]), *map(float, row[1:]))
         if 0 <= zone.x0 < zone.x1 <= 1 and 0 <= zone.y0 < zone.y1 <= 1:
             return zone
-    except (TypeError, ValueError, LookupError):
+    except TypeError, ValueError, LookupError:
         pass
     raise InputError(
         f"field {row!r}: expected a name and fractions of the page, 0 <= x0 < x1 <= 1 and 0 <= y0 < y1 <= 1"

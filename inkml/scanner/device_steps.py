@@ -23,6 +23,6 @@ class DeviceSteps(NamedTuple):
     sums: Callable[[list[Packed]], Sums]
 
     @classmethod
-    def of(cls, finder: WritingFinder, model: PairModel, device: torch.device) -> "DeviceSteps":
+    def of(cls, finder: WritingFinder, model: PairModel, device: torch.device) -> DeviceSteps:
         values = 0 if is_synchronous(device) else 4 * block_elements(device)
         return cls(values, canvas_pixels(device), partial(writing_maps, finder), partial(sum_packed, model))

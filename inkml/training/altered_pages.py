@@ -23,7 +23,7 @@ class PennedPage:
     pen: np.ndarray
     main_pen: str
 
-    def only(self, kept: np.ndarray) -> "PennedPage":
+    def only(self, kept: np.ndarray) -> PennedPage:
         page, words = self.page, np.unique(self.page.layout.word[kept])
         assert page.sums is not None
         pieces = page.ink[kept], page.colour_moments[kept], page.sums[np.flatnonzero(kept)]

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from joblib import Parallel, cpu_count, delayed
@@ -17,8 +16,6 @@ from inkml.training.config import TrainConfig
 from inkml.training.loaders import step_numbers, whole_loader
 from inkml.training.stack import PairBatch, StackModule
 from inkml.training.trainer import resolve_devices, run_lightning
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,9 @@ def train(module: PairTraining, job: Job, name: str, steps: int, clip: float | N
     return (module.best if module.patience else module.model).cpu().eval()
 
 
-def in_parallel(work: Callable[..., Result], calls: Sequence[tuple], config: TrainConfig, title: str) -> list[Result]:
+def in_parallel[Result](
+    work: Callable[..., Result], calls: Sequence[tuple], config: TrainConfig, title: str
+) -> list[Result]:
     """On a CPU, steps are too small to keep several cores busy, so cores take a call each."""
     device, processes = resolve_devices(config.device)
     cores = config.trainer.parallel_folds or min(cpu_count(), torch.get_num_threads())

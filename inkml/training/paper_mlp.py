@@ -86,7 +86,7 @@ class FullBatch:
         self.tensors, self.hidden = (features, pairs, different, weights), hidden
         self.chunks: list[Chunk] = []
 
-    def to(self, device: torch.device, **_: object) -> "FullBatch":
+    def to(self, device: torch.device, **_: object) -> FullBatch:
         if not self.chunks:
             features, pairs, different, weights = (each.to(device) for each in self.tensors)
             self.chunks = make_chunks(features, pairs, different, weights, self.hidden)

@@ -21,7 +21,7 @@ class PairBatch(NamedTuple):
     chosen: Tensor  # [members or 1, P]: which of them each member validates on
 
     @classmethod
-    def of(cls, words: Descriptions, pairs: Tensor, different: Tensor, chosen: Tensor) -> "PairBatch":
+    def of(cls, words: Descriptions, pairs: Tensor, different: Tensor, chosen: Tensor) -> PairBatch:
         """Without the pairs and words that no member needs."""
         used = chosen.any(0)
         rows, pairs = pairs[used].unique(return_inverse=True)

@@ -120,7 +120,7 @@ class FinderModule(pl.LightningModule):
         with torch.random.fork_rng([]):
             torch.manual_seed(seed)
             finder = read_finder(init) if init else WritingFinder()
-        self.finder = finder.train().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.finder = finder.train().to(memory_format=torch.channels_last)
 
     def forward(self, absorption: Tensor) -> tuple[Tensor, Tensor]:
         return self.finder(absorption)

@@ -37,7 +37,7 @@ class Layout:
     field: np.ndarray | None = None  # with fields, which it lies in
 
     @classmethod
-    def empty(cls, detection: Detection) -> "Layout":
+    def empty(cls, detection: Detection) -> Layout:
         none, labels = np.zeros(0, int), np.zeros(detection.marks.shape, np.int32)
         pieces = np.zeros((0, 4), int), np.zeros((0, len(MOMENTS))), np.zeros((0, 3))
         return cls(detection, labels, 0, none, *pieces, none, none > 0, none)
@@ -48,7 +48,7 @@ class Layout:
         bounds = np.searchsorted(self.word, np.arange(len(self.line) + 1))
         return np.stack([bounds[:-1], bounds[1:]], 1)
 
-    def only(self, kept: np.ndarray) -> "Layout":
+    def only(self, kept: np.ndarray) -> Layout:
         """Without the pieces that the mask ``kept`` leaves out, nor the words that are left with none."""
         words, word = np.unique(self.word[kept], return_inverse=True)
         labels = np.append(0, kept.cumsum() * kept).astype(np.int32)[self.labels]

@@ -60,7 +60,7 @@ class Writer:
     pressure: float
 
     @classmethod
-    def numbered(cls, number: int) -> "Writer":
+    def numbered(cls, number: int) -> Writer:
         low, high = (-0.1, 0.85, 0.1, 0.9), (0.35, 1.15, 0.22, 1.1)
         return cls(*np.random.default_rng([7, number]).uniform(low, high))
 
