@@ -19,7 +19,7 @@ from inkml.data.labelled_pages import LabelledPage, LabelledWord
 from inkml.data.simulated import SCAN_SCALE, Phrase, write_page
 from inkml.data.synthetic.degrade import rescale
 from inkml.data.synthetic.samples import simulated_form
-from inkml.models.writing_finder import WritingFinder, load_finder, read_finder
+from inkml.models.writing_finder import FusedConvolution, WritingFinder, load_finder, read_finder
 from inkml.records import Box
 from inkml.training.writing_finder import FinderDataModule, FinderModule
 from inkml.writing.detection import _with_page_prior, detect_writing, writing_maps
@@ -100,9 +100,19 @@ def test_a_pages_result_is_the_same_in_any_batch(form, each_device):
     batch, finder = torch.stack([dense, sparse, 0 * dense, dense.flip(2)]), load_finder("default", each_device)
     together = torch.stack(finder.probabilities(batch.to(each_device)), 1).cpu()
     alone = [torch.stack(load_finder("default", CPU).probabilities(page)) for page in batch]
-    torch.testing.assert_close(together, torch.stack(alone), atol=0.02, rtol=0)
+    torch.testing.assert_close(together, torch.stack(alone), atol=1e-4, rtol=0)
     assert together[1, 0].max() > 0.9
     assert not together[2].any()
+
+
+def test_the_convolutions_as_products_are_convolutions():
+    layers = [each for each in load_finder("default", CPU).modules() if isinstance(each, FusedConvolution)]
+    assert len(layers) == 16
+    for layer in layers:
+        x = torch.randn(2, layer.convolution.in_channels, 10, 14, generator=torch.Generator().manual_seed(0))
+        x = x.contiguous(memory_format=torch.channels_last)
+        with torch.no_grad():
+            torch.testing.assert_close(layer.as_product(x), layer.convolution(x), atol=1e-4, rtol=1e-4)
 
 
 def test_skipping_blank_paper_and_working_in_strips_change_next_to_nothing(form, monkeypatch):

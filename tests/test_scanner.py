@@ -52,7 +52,8 @@ def test_every_kind_of_page_gives_what_its_file_gives(line, tmp_path):
     assert inkml.compare((pages[0], a), (pages[3], b)) == inkml.compare((path, a), (path, b))
 
 
-def test_a_result_does_not_depend_on_the_rest_of_its_batch(form, line, each_device):
+def test_a_result_does_not_depend_on_the_rest_of_its_batch(form, line, each_device, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)  # for the steps on the host
     scanner, blank = inkml.Scanner(device=each_device), np.full((200, 300, 3), 250, np.uint8)
     pages = [form[0], b"not a picture", line[0].scan().astype(np.uint16) * 257, blank]
     together = scanner(pages)

@@ -6,7 +6,6 @@ pages along the scan path themselves, and the GPU's process runs only their `Dev
 
 import copy
 import mmap
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -21,7 +20,7 @@ from inkml.io.page import Page
 if TYPE_CHECKING:
     from inkml.scanner.predictor import Scanner
 
-THREADS = int(os.environ.get("GT", 2))  # one launches work while the other waits for its results
+THREADS = 2  # one launches work while the other waits for its results
 
 
 @dataclass(frozen=True)

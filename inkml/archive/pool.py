@@ -5,6 +5,7 @@ import math
 import multiprocessing
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
@@ -25,7 +26,7 @@ from inkml.records import PageResult
 from inkml.settings import SettingsError
 
 BYTES_PER_TIMEOUT = 10_000_000
-# Each worker holds its own copy of torch. Unless more are asked for, there are at most so many, or so many a GPU.
+# Unless more are asked for, there are at most so many workers, or so many a GPU. Each takes some hundreds of MB.
 MOST_WORKERS, MOST_FEEDERS = 8, 16
 
 
@@ -47,7 +48,8 @@ class Processes:
         self.pool = self._new_pool()
 
     def _new_pool(self) -> ProcessPool:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+        context.set_forkserver_preload(["inkml.archive.preload"])
         pool = ProcessPool(self.size, initializer=worker.start, initargs=self.arguments, context=context)
         pool.schedule(os.getpid)  # which starts the processes
         return pool

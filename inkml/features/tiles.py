@@ -115,8 +115,9 @@ class Tiles:
     def of(cls, canvas: Canvas, device: torch.device) -> Tiles:
         arrays = canvas.rgb, canvas.masks, canvas.owner, np.array([*canvas.boxes, (0, 0, 1, 1)])
         rgb, masks, owner, bounds = (upload(torch.from_numpy(each), device) for each in arrays)
-        order, counts = map(torch.from_numpy, (canvas.cells, np.bincount(canvas.owner.ravel())))
-        cells = Segments.of_runs(order, counts, device)
+        # CUDA adds a tile's cells one after another. The spare ones are many and all alike, so one stands for them.
+        counts = np.append(np.bincount(canvas.owner.ravel())[:-1], 1)
+        cells = Segments.of_runs(torch.from_numpy(canvas.cells[: counts.sum()]), torch.from_numpy(counts), device)
         return cls(rgb, masks[0], masks[1].bool(), owner.long(), bounds, canvas.boxes, cells)
 
     def transposed(self) -> Tiles:

@@ -6,6 +6,7 @@ A stamp's outline is much like a pen's line, and tints what it crosses. So the n
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -23,9 +24,36 @@ from inkml.settings import SettingsError
 ARCHITECTURE = "writing_finder"
 WIDTHS = (16, 32, 48, 64)
 STRIDE = 2 ** len(WIDTHS)
-STRIP_PIXELS, STRIP_MARGIN, BATCH_PIXELS = 2_500_000, 8 * STRIDE, 16_000_000
+STRIP_PIXELS, STRIP_MARGIN, BATCH_PIXELS = 2_500_000, 8 * STRIDE, 6_000_000
 BLANK, BLANK_MARGIN = 0.15, 2  # absorption; the cells of `STRIDE` pixels that are kept beside a mark
 WORTH_PACKING = 0.8  # the share of a page that is left
+
+
+class FusedConvolution(nn.Module):
+    """A convolution with its batch norm folded in, for inference.
+
+    On CUDA it is a matrix product. cuDNN takes 20 ms or more to plan for each new size of page, and by default
+    rounds to TF32, which makes a page's words depend on the device and on the rest of its batch.
+    """
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.convolution = convolution
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.as_product(x) if x.is_cuda else self.convolution(x)
+
+    def as_product(self, x: Tensor) -> Tensor:
+        """With the channels last."""
+        layer = self.convolution
+        (size, _), (stride, _), margin = layer.kernel_size, layer.stride, int(layer.padding[0])
+        x = x.permute(0, 2, 3, 1)
+        x = functional.pad(x, (0, 0, *[margin] * 4)) if margin else x
+        if x.shape[3] % 4 == 0 and x.dtype == torch.float32:
+            x = x.view(torch.complex128)  # four channels are copied as one
+        patches = x.unfold(1, size, stride).unfold(2, size, stride).movedim(3, 5).contiguous().flatten(3)
+        weight = layer.weight.permute(0, 2, 3, 1).flatten(1)
+        return functional.linear(patches.view(weight.dtype), weight, layer.bias).permute(0, 3, 1, 2)
 
 
 def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
@@ -158,7 +186,8 @@ class WritingFinder(nn.Module):
                 and isinstance(layer[0], nn.Conv2d)
                 and isinstance(layer[1], nn.BatchNorm2d)
             ):
-                layer[0], layer[1] = fuse_conv_bn_eval(layer[0], layer[1]), nn.Identity()
+                layer[0], layer[1] = FusedConvolution(fuse_conv_bn_eval(layer[0], layer[1])), nn.Identity()
+        self.narrow = nn.ModuleList(FusedConvolution(cast(nn.Conv2d, layer)) for layer in self.narrow)
         return self.to(memory_format=torch.channels_last)
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from inkml.ops.criteria import mean_gap
-from inkml.ops.distances import FAR, INDEX_MASK, distance_factors, rank_keys, rounded_keys, smallest, squared_distances
+from inkml.ops.distances import FAR, distance_factors, rounded_keys, squared_distances
 from inkml.ops.outliers import Graph, chaining_in_table
 from inkml.ops.window_runs import Blocks
 
@@ -29,14 +29,16 @@ def _set_bits(device: torch.device) -> Tensor:
 
 
 class RankedBlocks:
+    """``S`` is the size of the longest window, and a window's places in its `Graph` count from its own start."""
+
     def __init__(self, blocks: Blocks, k: int, dtype: torch.dtype) -> None:
-        self.blocks, self.dtype, self.k = blocks, dtype, min(k, len(blocks.places))
-        self.squared = squared_distances(*distance_factors(blocks.points))
-        keys = rank_keys(self.squared, blocks.places)
-        keys.diagonal(dim1=1, dim2=2).bitwise_or_(
-            ~INDEX_MASK & torch.iinfo(torch.int64).max
-        )  # a point ranks itself last
-        self.order = smallest(keys, len(blocks.places)) & INDEX_MASK  # [B, U, U]: by point and rank
+        self.blocks, self.dtype, self.k = blocks, dtype, min(k, blocks.longest)
+        self.keys = rounded_keys(squared_distances(*distance_factors(blocks.points)))
+        own = self.keys.diagonal(dim1=1, dim2=2).fill_(torch.iinfo(torch.int64).max)  # a point ranks itself last
+        ranked, self.order = self.keys.sort(stable=True)  # [B, U, U]: by point and rank
+        own.zero_()
+        self.squared = ranked.view(torch.float64)
+        self.squared[..., -1].zero_()
         self.rank = torch.empty_like(self.order, dtype=torch.int32)  # by point and other point
         self.rank.scatter_(2, self.order, blocks.places.int().expand_as(self.order))
 
@@ -44,55 +46,75 @@ class RankedBlocks:
         """``[B, U, U]``: for each point, the ``[U]`` value at each other point's rank."""
         return values.index_select(0, self.rank.flatten()).view_as(self.rank)
 
+    @cached_property
+    def _points(self) -> Tensor:
+        """``[B * W, S]``: each window's points, as places in its run."""
+        places = self.blocks.places
+        return (self.blocks.starts.reshape(-1, 1) + places[: self.blocks.longest]).clamp_(max=len(places) - 1)
+
+    @cached_property
+    def _rows(self) -> Tensor:
+        """The same as rows of the runs' tables, stacked."""
+        batch, size = self.order.shape[:2]
+        first = torch.arange(0, batch * size, size, device=self.order.device)
+        return (self._points.view(batch, -1) + first[:, None]).view_as(self._points).int()
+
     def _held_ranks(self) -> Tensor:
-        """``[B, W, U, words]``: the ranks that a window holds, as bits, under the count of those bits."""
+        """``[B * W, S, words]``: the ranks that a window holds, as bits, under the count of those bits."""
         (batch, windows), size = self.blocks.starts.shape, len(self.blocks.places)
         words, places = -(-size // WORD), self.blocks.places.expand(batch, -1).contiguous()
         word = self._by_rank(self.blocks.places.int() // WORD).add_(self.blocks.places.int()[:, None] * words)
-        bit = self._by_rank((1 << self.blocks.places.int() % WORD) + (1 << WORD)).flatten(1)
+        bit = self._by_rank((1 << self.blocks.places.int() % WORD) + (1 << WORD))
         # A point enters at one window and leaves at a later one, so the windows' bits are a running sum.
         table = bit.new_zeros(batch, windows + 1, size, words)
-        for bounds, change in ((self.blocks.stops, bit), (self.blocks.starts, -bit)):
-            window = torch.searchsorted(bounds.contiguous(), places, right=True)
-            table.flatten(1).scatter_add_(1, (word + window[:, None] * (size * words)).flatten(1), change)
-        return table[:, :-1].cumsum(1, dtype=torch.int32)
+        for bounds, change in ((self.blocks.stops, bit), (self.blocks.starts, -bit[..., : self.blocks.last_start])):
+            some = slice(change.shape[2])
+            window = torch.searchsorted(bounds.contiguous(), places, right=True)[:, None, some]
+            table.flatten(1).scatter_add_(1, (word[..., some] + window * (size * words)).flatten(1), change.flatten(1))
+        rows = self._points + size * torch.arange(batch * windows, device=table.device)[:, None]
+        held = table[:, :-1].cumsum(1, dtype=torch.int32).view(-1, words).index_select(0, rows.flatten())
+        return held.unflatten(0, rows.shape)
 
     def _neighbour_ranks(self) -> Tensor:
-        """``[B, W, U, k]``. Those past the size of a window mean nothing."""
+        """``[B * W, S, k]``. Those past the size of a window mean nothing."""
         held = self._held_ranks()
-        counts = held.view(torch.int16)[..., 1::2].cumsum(3, dtype=torch.int16)
-        wanted = torch.arange(1, self.k + 1, dtype=counts.dtype, device=held.device)
-        word = torch.searchsorted(counts, wanted.expand(*held.shape[:3], -1).contiguous()).clamp_(max=held.shape[3] - 1)
-        from_top = counts.gather(3, word).sub_(wanted).clamp_(min=0)
-        entry = from_top.add(held.gather(3, word).bitwise_and_(LOW_HALF), alpha=WORD)
+        # CUDA sums one long row twenty times as fast as many short ones. Overflow cancels in the difference.
+        counts = held.view(torch.int16)[..., 1::2].contiguous()
+        running = counts.flatten().cumsum(0, dtype=torch.int16).view_as(counts)
+        running -= running[..., :1] - counts[..., :1]
+        wanted = torch.arange(1, self.k + 1, dtype=running.dtype, device=held.device)
+        word = torch.searchsorted(running, wanted.expand(*held.shape[:2], -1).contiguous())
+        from_top = running.gather(2, word.clamp_(max=held.shape[2] - 1)).sub_(wanted).clamp_(min=0)
+        entry = from_top.add(held.gather(2, word).bitwise_and_(LOW_HALF), alpha=WORD)
         bit = _set_bits(held.device).index_select(0, entry.flatten()).view_as(word)
-        return bit.add(word, alpha=WORD)
+        return bit.add(word.short(), alpha=WORD)
 
     def graph(self, with_directions: bool) -> Graph:
-        ranks = self._neighbour_ranks()
+        places, starts = self.blocks.places, self.blocks.starts.reshape(-1, 1)
+        sizes = self.blocks.stops.reshape(-1, 1) - starts
+        mask, degree = places[: self.blocks.longest] < sizes, (sizes - 1).clamp(0, self.k)
+        is_link = (places[: self.k] < degree)[..., None] & mask[:, None]
+        ranks = self._neighbour_ranks().mT.contiguous().where(is_link, len(places) - 1)
+        links = (ranks + self._rows[:, None] * len(places)).flatten()
 
         def at_links(values: Tensor) -> Tensor:
-            return values[:, None].expand(-1, ranks.shape[1], -1, -1).gather(3, ranks).flatten(0, 1).mT
+            return values.flatten().index_select(0, links).view_as(ranks)
 
-        lengths = self.squared.gather(2, self.order).sqrt_().to(self.dtype)
-        graph = Graph.padded(at_links(lengths), at_links(self.order), self.blocks.mask.flatten(0, 1))
+        lengths, indices = at_links(self.squared).sqrt_().to(self.dtype), at_links(self.order).sub_(starts[..., None])
+        graph = Graph(lengths, indices, degree, mask)
         if not with_directions:
             return graph
-        last = ranks.flatten(0, 1).gather(2, (graph.degree[..., None] - 1).clamp(min=0).expand(-1, ranks.shape[2], 1))
-        rank_there = at_links(self.rank.mT.gather(2, self.order))
-        return graph.with_directions((rank_there > graph.at_neighbours(last[..., 0].int())) & graph.is_link)
+        last = ranks.gather(1, (degree[..., None] - 1).clamp(min=0).expand(-1, 1, ranks.shape[2]))[:, 0]
+        rank_there = self.rank.mT.gather(2, self.order)
+        rank_there[..., -1].zero_()
+        return graph.with_directions(at_links(rank_there) > graph.at_neighbours(last.int()))
 
     def chaining(self, graph: Graph) -> Tensor:
-        """COF's chaining distances ``[B * W, U]``."""
-        batch, size = self.order.shape[:2]
-        rows = torch.arange(batch * size, device=self.order.device).view(batch, 1, size)
-        rows = rows.expand_as(self.blocks.mask).flatten()
-        members, degree = graph.indices.transpose(0, 1).flatten(1), graph.degree.expand(-1, size).flatten()
-        return chaining_in_table(self._keys, rows, members, degree).view(-1, size).to(self.dtype)
-
-    @cached_property
-    def _keys(self) -> Tensor:
-        return rounded_keys(self.squared).flatten(0, 1)
+        """COF's chaining distances ``[B * W, S]``."""
+        members = (graph.indices + self.blocks.starts.reshape(-1, 1, 1)).transpose(0, 1).flatten(1)
+        degree = graph.degree.expand_as(graph.mask).flatten()
+        chaining = chaining_in_table(self.keys.flatten(0, 1), self._rows.flatten(), members, degree)
+        return chaining.view_as(graph.mask).to(self.dtype)
 
     def p2p(self, labels: Tensor) -> Tensor:
         """P2P distances ``[B * W]`` for ``[B, W, U]`` labels: 0, 1, or -1 outside the window."""
@@ -106,5 +128,5 @@ class RankedBlocks:
             ones, zeros = sums.view(torch.int64).chunk(2, 1)
             found = ones.where(labels == 0, zeros) >> MANTISSA
             nearest = (first + (TOP_EXPONENT - found) // 2).where(found > 0, nearest)
-        squared = self.squared.gather(2, self.order.gather(2, nearest.clamp(max=size - 1).mT)).mT
+        squared = self.squared.gather(2, nearest.clamp(max=size - 1).mT).mT
         return mean_gap(squared.where(nearest < size, FAR), self.blocks.mask).flatten()

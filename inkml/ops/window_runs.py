@@ -66,6 +66,8 @@ class Blocks:
     numbers: Tensor  # [B * W]: which windows these are
     starts: Tensor  # [B, W], within the run
     stops: Tensor
+    longest: int  # window
+    last_start: int
 
     @classmethod
     def of(cls, points: Tensor, starts: np.ndarray, stops: np.ndarray, runs: Sequence[Run]) -> Blocks:
@@ -75,7 +77,8 @@ class Blocks:
         own = points.index_select(0, rows.flatten()).unflatten(0, rows.shape)
         windows = torch.from_numpy(np.stack([numbers, starts[numbers] - begin, stops[numbers] - begin]))
         placed, *bounds = upload(windows, points.device)
-        return cls(own.sub_(own.mean(1, keepdim=True)), placed.flatten(), *bounds)
+        longest, last_start = int((windows[2] - windows[1]).max()), int(windows[1].max())
+        return cls(own.sub_(own.mean(1, keepdim=True)), placed.flatten(), bounds[0], bounds[1], longest, last_start)
 
     @cached_property
     def places(self) -> Tensor:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -43,6 +44,7 @@ ModelLike = PathLike | PairModel
 SettingsLike = Settings | Mapping[str, Any] | None
 BoxesByPage = Mapping[int, Sequence[Box]]
 MOST_PAGES = 64  # in a batch
+HOST_THREADS = 4  # those steps hold the GIL for a third of their time, so more only wait
 LARGEST_REUSED_BLOCK = (32 << 20) - (64 << 10)  # bytes
 
 
@@ -146,14 +148,15 @@ class Scanner:
     @torch.inference_mode()
     def _scan(self, tasks: Sequence[Task]) -> list[PageResult]:
         """The scan path. A page that cannot be judged carries its reason past the later steps."""
+        host_threads = 1 if self.windows else min(HOST_THREADS, len(tasks), torch.get_num_threads())
         with torch.autocast(self.device.type, enabled=False):
             pages = _each(self._checked, tasks, tasks)
             detections = _together(lambda own: detect_writing(own, self.steps.maps), pages)
-            layouts = _each(self._find, tasks, detections)
+            layouts = _each(self._find, tasks, detections, host_threads)
             descriptions = _together(lambda own: describe(own, self.steps.canvas_pixels, self.steps.sums), layouts)
-            boundaries = _each(self._find_boundaries, tasks, descriptions)
+            boundaries = _each(self._find_boundaries, tasks, descriptions, host_threads)
             evidence = _together(lambda own: compare(own, self.model), boundaries)
-            findings = _each(self._decide, tasks, evidence)
+            findings = _each(self._decide, tasks, evidence, host_threads)
             return [self._report(task, finding) for task, finding in zip(tasks, findings, strict=True)]
 
     def _checked(self, task: Task, _: object) -> Any:
@@ -252,15 +255,18 @@ def _together(step: Callable[[list], Sequence], states: Sequence) -> list:
     return [state if _is_settled(state) else next(results) for state in states]
 
 
-def _each(step: Callable[[Task, Any], Any], tasks: Sequence[Task], states: Sequence) -> list:
+def _each(step: Callable[[Task, Any], Any], tasks: Sequence[Task], states: Sequence, threads: int = 1) -> list:
     """``step`` for each page that is not yet settled. One that it refuses is settled by the reason."""
 
     def attempt(task: Task, state: object) -> Any:
         try:
-            return step(task, state)
+            return state if _is_settled(state) else step(task, state)
         except CannotJudge as reason:
             return reason
         except InputError as error:
             return CannotJudge("error", f"{task.path}: {error}" if task.path else str(error))
 
-    return [state if _is_settled(state) else attempt(task, state) for task, state in zip(tasks, states, strict=True)]
+    if threads < 2:
+        return list(map(attempt, tasks, states, strict=True))
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(attempt, tasks, states))

@@ -71,5 +71,7 @@ def _loader(dataset: Any, sampler: Steps, trainer: pl.Trainer | None, workers: i
         sampler=sampler,
         num_workers=workers,
         persistent_workers=workers > 0,
+        # Python's default would copy the data to each worker, and rerun a script that has no main guard.
+        multiprocessing_context="fork" if workers and sys.platform == "linux" else None,
         pin_memory=device == "cuda" and workers > 0,
     )

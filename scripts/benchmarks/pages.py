@@ -201,6 +201,27 @@ def _archive(cores: int, bench: Bench) -> Contest:
     return Contest(partial(_scan_on, cores, paths), peers, check, len(paths), warm_up=list, in_subprocess=True)
 
 
+def _archive_on_gpu(count: int, bench: Bench) -> Contest:
+    if bench.device.type == "cpu":
+        raise Skip("is for a GPU")
+    folder = Path(mkdtemp(dir=bench.scratch))
+    paths = [Path(shutil.copy(path, folder / f"{at}.jpg")) for at, path in enumerate(inputs.cheques(bench, 15))]
+    for at in range(len(paths), count):
+        os.link(paths[at % len(paths)], folder / f"{at}.jpg")
+
+    def scan(device: object, *options: object) -> dict[str, float]:
+        printed = python("-m", "inkml", "scan", folder, "--json", "--device", device, *options)
+        return {record["path"]: record["score"] for record in map(json.loads, printed.splitlines())}
+
+    def check(ours: dict[str, float], theirs: dict[str, float]) -> str:
+        gap = max(abs(ours[path] - score) for path, score in theirs.items())
+        assert len(ours) == len(theirs) == count and gap < 0.01, f"scores differ by up to {gap}"
+        return f"scores within {gap:.1g}"
+
+    peers = {"inkml on every core, with no GPU": partial(scan, "cpu", "--workers", bench.threads)}
+    return Contest(partial(scan, bench.device), peers, check, count, warm_up=list, in_subprocess=True)
+
+
 def word_cases() -> Iterator[Case]:
     for name, count, real in (("850 real words", 850, True), ("85 words", 85, False), ("one word", 1, False)):
         yield Case(f"binarisation and statistics, {name}", "API", "word", partial(_statistics, count, real), 10)
@@ -236,5 +257,6 @@ def command_cases() -> Iterator[Case]:
     yield Case("one cheque from a cold start", "command", "run", partial(_cold, "scan"), 0.5)
     yield Case("compare from a cold start", "command", "run", partial(_cold, "compare"), 0.5)
     yield Case("16 cheques with --report, with start-up", "command", "page", _reports)
+    yield Case("cheques, 1,500 files, with start-up", "command", "page", partial(_archive_on_gpu, 1500))
     yield Case("267 cheques on one core, with start-up", "command", "page", partial(_archive, 1), 0.1)
     yield Case("267 cheques on two cores, with start-up", "command", "page", partial(_archive, 2), 1.7)
