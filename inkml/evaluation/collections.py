@@ -20,7 +20,7 @@ from inkml.models.pair_model import PairModel
 from inkml.records import Box, PageResult
 from inkml.scanner.predictor import Scanner
 from inkml.settings import SettingsError
-from inkml.training.loop import Job, in_parallel
+from inkml.training.loop import Job, in_parallel, on_cores
 from inkml.training.recipes import fit_models
 
 WORDS_A_PAGE = 6
@@ -65,19 +65,13 @@ def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
     for name in names:
         fold = name if name in models else settings.trained[0]
         own = [page for page in pages if page.collection == name and page.inks != "several"]
-        lifted = in_parallel(_lift, [(page,) for page in own], config, f"words of {name}")
+        lifted = on_cores(_lift, [(page,) for page in own], config, f"words of {name}")
         count = min(WORDS_A_PAGE, -(-settings.additions // max(1, len(own))))
         calls += [
-            (
-                page,
-                _plan(at, own, lifted, count),
-                models[fold],
-                settings.finders.get(fold, "default"),
-                config.device.kind,
-            )
+            (page, _plan(at, own, lifted, count), models[fold], settings.finders.get(fold, "default"))
             for at, page in enumerate(own)
         ]
-    outcomes = [each for own in in_parallel(_judge, calls, config, "pages") for each in own]
+    outcomes = [each for own in on_cores(_judge, calls, config, "pages") for each in own]
     write_table(folder, "scores", [asdict(each) for each in outcomes])
     fresh = [each for each in outcomes if not re.search(settings.development or "$^", f"{each.collection}/{each.page}")]
     results = {"collections": _by_collection(outcomes), "not_development": _by_collection(fresh)}
@@ -125,8 +119,8 @@ def _blueness(words: Sequence[LiftedWord]) -> float:
     return float(np.median([word.blueness for word in words]))
 
 
-def _judge(page: CollectionPage, plan: Plan, model: PairModel, finder: str, device: str) -> list[Outcome]:
-    scanner, rgb, rng = Scanner(model, {"finder": finder}, device), page.read(), _rng(page)
+def _judge(page: CollectionPage, plan: Plan, model: PairModel, finder: str) -> list[Outcome]:
+    scanner, rgb, rng = Scanner(model, {"finder": finder}, "cpu"), page.read(), _rng(page)
 
     def outcome(kind: str, result: PageResult, **more: float | str | None) -> Outcome:
         scores = result.score, result.score_between_lines

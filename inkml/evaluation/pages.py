@@ -24,7 +24,7 @@ from inkml.models.pair_model import PairModel
 from inkml.records import Box, PageResult
 from inkml.scanner.predictor import Scanner, Task
 from inkml.settings import SettingsError
-from inkml.training.loop import Job, in_parallel
+from inkml.training.loop import Job, in_parallel, on_cores
 from inkml.training.recipes import fit_models
 from inkml.training.writing_finder import fit_finder
 
@@ -71,10 +71,8 @@ def _is_outside(box: Box, rgb: np.ndarray, inside: np.ndarray) -> bool:
     return not len(own) or own.mean() < FOUND_SHARE
 
 
-def judge_page(
-    page: LabelledPage, model: PairModel, finder: Path | str, device: str, derive: bool = True
-) -> PageOutcome:
-    scanner, rgb = Scanner(model, {"finder": str(finder)}, device), page.read()
+def judge_page(page: LabelledPage, model: PairModel, finder: Path | str, derive: bool = True) -> PageOutcome:
+    scanner, rgb = Scanner(model, {"finder": str(finder)}, "cpu"), page.read()
     rng = np.random.default_rng(list(page.path.stem.encode()))
     versions = {"as_written": rgb}
     if derive:
@@ -146,17 +144,17 @@ def evaluate(config: RunConfig, words: WordSet, folder: Path) -> dict:
     models = fit_models(job, folds)
     finders = [config.pages.finder] * len(pages) if config.pages.finder else _finders(pages, usual, config, folder)
     tested = [
-        (page, models[own[0]], finder, config.device.kind)
+        (page, models[own[0]], finder)
         for page, finder in zip(pages, finders, strict=True)
         if (own := [at for at, fold in enumerate(folds) if page.pens <= set(fold.held_out)])
     ]
-    outcomes = in_parallel(judge_page, tested, config, "pages")
+    outcomes = on_cores(judge_page, tested, config, "pages")
     parts = {"all pages": outcomes, "threshold from other pens": refitted(outcomes)}
     if not config.pages.finder:
         rows = np.flatnonzero((words.paper[words.pairs[:, 0]] == usual) | ~words.pair_is_labelled)
         (model,) = fit_models(job, [Fold("one-paper", 0, (), rows, rows[:0], rows[:0])])
-        others = [(page, model, finder, device, False) for page, _, finder, device in tested if page.paper != usual]
-        parts["other papers"] = in_parallel(judge_page, others, config, "other papers")
+        others = [(page, model, finder, False) for page, _, finder in tested if page.paper != usual]
+        parts["other papers"] = on_cores(judge_page, others, config, "other papers")
     results = {name: summary(own) for name, own in parts.items() if own}
     table = [
         {"figure, %": figure}

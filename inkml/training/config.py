@@ -68,7 +68,7 @@ class Trainer(Group):
     steps_per_epoch: PositiveInt = 250  # between validations, and between checkpoints
     patience: PositiveInt | None = None  # validations without improvement before a model stops
     workers: NonNegativeInt | None = None  # loader processes; by default none on a CPU, and up to 8 for each GPU
-    parallel_folds: PositiveInt | None = None  # on a CPU; by default one a core
+    parallel_folds: PositiveInt | None = None  # folds on a CPU, and an evaluation's pages; by default one a core
 
 
 class Device(Group):

@@ -56,9 +56,23 @@ def train(module: PairTraining, job: Job, name: str, steps: int, clip: float | N
 def in_parallel[Result](
     work: Callable[..., Result], calls: Sequence[tuple], config: TrainConfig, title: str
 ) -> list[Result]:
-    """On a CPU, steps are too small to keep several cores busy, so cores take a call each."""
+    """For training. On a CPU, steps are too small to keep several cores busy, so cores take a call each."""
     device, processes = resolve_devices(config.device)
-    cores = config.trainer.parallel_folds or min(cpu_count(), torch.get_num_threads())
-    workers = min(cores, len(calls)) if device.type == "cpu" and processes == 1 else 1
+    return _spread(work, calls, _cores(config) if device.type == "cpu" and processes == 1 else 1, title)
+
+
+def on_cores[Result](
+    work: Callable[..., Result], calls: Sequence[tuple], config: TrainConfig, title: str
+) -> list[Result]:
+    """For pages, even beside a GPU: one process with a GPU scans only as fast as about four cores."""
+    return _spread(work, calls, _cores(config), title)
+
+
+def _cores(config: TrainConfig) -> int:
+    return config.trainer.parallel_folds or min(cpu_count(), torch.get_num_threads())
+
+
+def _spread[Result](work: Callable[..., Result], calls: Sequence[tuple], cores: int, title: str) -> list[Result]:
+    workers = min(cores, len(calls))
     results = Parallel(max(1, workers), return_as="generator", mmap_mode="c")(delayed(work)(*call) for call in calls)
     return list(tqdm(results, title, len(calls), disable=None))
