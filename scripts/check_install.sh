@@ -29,6 +29,10 @@ cd "$work/user"
 unset PYTHONPATH
 # Numba's cache would outlive the package in site-packages, and hide a later editable install.
 export INKML_CACHE=$work/cache NUMBA_CACHE_DIR=$work/numba
+small=(data=simulated data.documents=8)
+"$bin/inkml" train "${small[@]}" model.steps=10 model.views=1 hydra.run.dir=trained &
+training=$!
+
 samples=inkml-demo/samples
 "$bin/inkml" demo
 [ "$(grep -c '"mixed_line"' inkml-demo/sample-results/results.jsonl)" = 2 ]
@@ -38,9 +42,10 @@ if [ -n "$extra" ]; then backend=faiss; else backend=auto; fi
 "$bin/inkml" scan "$samples"/*.hdr --json --windows --set window.stride=25 --set knn.backend=$backend >record.json
 grep -q '"verdict": "mixed_line".*"windows": \[{.*"inflo"' record.json
 
-small=(data=simulated data.documents=8)
-"$bin/inkml" train "${small[@]}" model.steps=10 model.views=1 hydra.run.dir=trained
-"$bin/inkml" scan "$samples/simulated-scan-one-ink.png" --model trained/model.safetensors
+wait "$training"
+"$bin/inkml" scan "$samples/simulated-scan-one-ink.png" --model trained/model.safetensors &
+scanning=$!
 "$bin/inkml" train -m "${small[@]}" model=paper_mlp model.steps=20 model.hidden=4,8 hydra.sweep.dir=swept
 [ "$(wc -l <swept/ranking.csv)" = 3 ]
+wait "$scanning"
 echo "inkml$extra works when installed from $1"

@@ -32,6 +32,7 @@ def commands(page):
 def users_files(inks, tmp_path, monkeypatch):
     """Stand-ins for the files that the examples name."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("INKML_DATA", raising=False)  # as for most users
     Path("archive").mkdir()
     rows, rng = ["image,x0,y0,x1,y1,pen"], np.random.default_rng(0)
     for number in range(10):
