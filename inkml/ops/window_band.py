@@ -27,8 +27,8 @@ from inkml.ops.distances import (
 from inkml.ops.outliers import Graph, chaining_in_table
 from inkml.ops.window_runs import Run
 
-TILE, TILES_TOGETHER = 64, 8  # points whose distances stay in cache; tiles that share an origin
-CANDIDATES = 7  # for each neighbour: a window holds about half of a band, and not evenly
+TILE, TILES_TOGETHER = 96, 8  # points whose distances stay in cache; tiles that share an origin
+CANDIDATES = 5  # for each neighbour: a window holds about half of a band, and not evenly
 NO_KEY = np.iinfo(np.int64).max
 
 

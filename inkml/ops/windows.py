@@ -20,7 +20,7 @@ from inkml.settings import END_POINTS, NEIGHBOURS, Backend, Reduction
 
 Score = Literal["p2p", "schwarz", "lof", "cof", "inflo"]
 # How far a run's union may outgrow its shortest window, and the most windows that it holds.
-CLUSTERED_RUNS, RANKED_RUNS, LISTED_RUNS = (2.0, 256), (1.5, 64), (1.25, 24)
+CLUSTERED_RUNS, RANKED_RUNS, LISTED_RUNS = (2.0, 256), (1.5, 64), (1.4, 24)
 MIN_COVER = 2  # on a CPU, sharing pays once a point lies in this many windows of a run
 STAGE_ELEMENTS = 1 << 21  # windows times their runs' points, whose labels are held together
 BAND_POINTS = 1 << 14  # whose candidates are held together
