@@ -176,6 +176,12 @@ def test_processes_that_crash_hang_or_are_killed_are_replaced(tmp_path):
         assert processes.call(process_id).result() != os.getpid()
 
 
+def test_the_process_that_forks_the_workers_leaves_cuda_alone():
+    """Even counting the GPUs starts the driver, which no forked process can then use."""
+    code = "import torch; torch._C._cuda_getDeviceCount = torch._C._cuda_init = None; import inkml.archive.preload"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_every_gpu_gets_batches_that_cross_documents(run, archive, samples, monkeypatch):
     few_files(archive, 16)
     for name in ("hdr", "img"):
