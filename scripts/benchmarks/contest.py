@@ -1,9 +1,12 @@
 """Timing inkml beside its peers, each case in a fresh process."""
 
+import ctypes
+import os
 import resource
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +15,7 @@ import numpy as np
 import torch
 
 ENOUGH_SECONDS, MOST_REPEATS = 1.0, 7
+SET_CHILD_SUBREAPER = 36
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,16 @@ def _best_time(work: Callable[[], Any]) -> tuple[float, Any]:
     return min(times), output
 
 
+def _adopt_orphans() -> None:
+    """A scan's workers outlive it by a moment, and their memory counts only if they end as our descendants."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
 def _peak_megabytes(of_subprocess: bool) -> float:
+    with suppress(ChildProcessError):
+        while of_subprocess and os.waitpid(-1, os.WNOHANG)[0]:
+            pass
     peak = resource.getrusage(resource.RUSAGE_CHILDREN if of_subprocess else resource.RUSAGE_SELF).ru_maxrss
     return peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
 
@@ -87,6 +100,8 @@ def measure(case: Case, bench: Bench) -> dict[str, Any]:
         contest = case.make(bench)
     except Skip as reason:
         return row | {"skipped": str(reason)}
+    if contest.in_subprocess:
+        _adopt_orphans()
     torch.set_num_threads(bench.threads)
     cv2.setNumThreads(bench.threads)
     with threadpool_limits(bench.threads):
