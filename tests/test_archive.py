@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import closing
 from importlib.util import find_spec
@@ -174,6 +175,16 @@ def test_processes_that_crash_hang_or_are_killed_are_replaced(tmp_path):
         while processes.pool.active:
             time.sleep(0.01)
         assert processes.call(process_id).result() != os.getpid()
+
+
+def test_a_pool_that_never_closes_does_not_hold_up_the_run(run, archive, monkeypatch):
+    few_files(archive, 1)
+    stuck = threading.Event()
+    monkeypatch.setattr("inkml.archive.pool.CLOSING_SECONDS", 0.1)
+    monkeypatch.setattr("inline.InlineProcesses.close", lambda _: stuck.wait(30) or stuck.set())
+    assert run(*command(archive))[0] == 0
+    assert len(by_page(archive)) == 13 and not stuck.is_set()
+    stuck.set()
 
 
 def test_the_process_that_forks_the_workers_leaves_cuda_alone():

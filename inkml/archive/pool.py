@@ -6,12 +6,14 @@ import multiprocessing
 import os
 import shutil
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import mkdtemp
+from threading import Thread
 from typing import Any, NamedTuple
 
 from pebble import CONSTS, ProcessExpired, ProcessPool
@@ -26,6 +28,7 @@ from inkml.records import PageResult
 from inkml.settings import SettingsError
 
 BYTES_PER_TIMEOUT = 10_000_000
+CLOSING_SECONDS = 5
 # Unless more are asked for, there are at most so many workers, or so many a GPU. Each takes some hundreds of MB.
 MOST_WORKERS, MOST_FEEDERS = 8, 16
 
@@ -130,8 +133,16 @@ class LocalPool:
         return self.groups[-1]
 
     def close(self) -> None:
-        with ThreadPoolExecutor() as threads:  # each waits for its processes to end
-            list(threads.map(lambda group: group.close(), self.groups))
+        """It waits only so long: Ctrl-C can strike inside Pebble's queue, whose thread then never wakes.
+
+        Workers that are left end with this process.
+        """
+        threads = [Thread(target=group.close, daemon=True) for group in self.groups]
+        for thread in threads:
+            thread.start()
+        deadline = time.monotonic() + CLOSING_SECONDS
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
         if self.scratch:
             shutil.rmtree(self.scratch, ignore_errors=True)
 
