@@ -64,6 +64,18 @@ def test_what_befalls_one_ink_is_no_second_ink(one_pen, nuisance):
     assert [each.verdict for each in inkml.Scanner()(pages)] == ["not_differentiated"] * 3
 
 
+def test_a_highlighter_over_part_of_a_real_word_is_no_second_ink(real_data):
+    scanner, verdicts = inkml.Scanner(), []
+    for number in range(0, 60, 2):
+        page = np.asarray(Image.open(real_data / f"collections/cinnamon/{number:04}.jpg"))
+        (before,), rng = scanner([page]), np.random.default_rng(number)
+        if before.verdict == "not_differentiated":
+            box = before.regions[rng.integers(len(before.regions))].box
+            band = box._replace(y0=(2 * box.y0 + box.y1) // 3, y1=(box.y0 + 2 * box.y1) // 3 + 10)
+            verdicts += [scanner([nuisances.highlighted(page, band, rng)])[0].verdict]
+    assert len(verdicts) > 25 and verdicts.count("mixed_line") <= 1
+
+
 @pytest.mark.parametrize("tint", [(0.55, 0.55, 0.6), (1, 0.98, 0.45)], ids=["shadow", "highlighter"])
 def test_an_edge_through_the_middle_of_a_word_is_no_second_ink(one_pen, tint):
     page, words = one_pen

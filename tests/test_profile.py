@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from skimage.measure import euler_number
 
 from inkml.features import pixel_features as columns
 from inkml.features.ink_profile import colour_moments, colour_sums, hue_scatter, ink_profile
@@ -14,6 +15,7 @@ from inkml.features.strokes import luma
 from inkml.scans.boundaries import halves_of
 from inkml.writing.background import background_of
 from inkml.writing.pieces import cut_into_pieces
+from inkml.writing.words import _loops_at
 
 BLUE, VIOLET, BLACK = (1.2, 1.0, 0.35), (1.1, 1.0, 0.35), (1.0, 1.0, 1.0)
 
@@ -78,5 +80,14 @@ def test_halves_share_the_ink_as_evenly_as_any_cut(ink):
 def test_the_background_is_the_highlighter_and_not_the_ink():
     page = np.full((60, 120, 3), 240, np.uint8)
     page[:, 60:], page[np.arange(60) % 7 < 3] = (240, 235, 110), (40, 40, 150)
-    found = background_of(page, np.array([[5, 5, 25, 25], [35, 5, 55, 25]]), 2)
-    assert np.exp(found) == pytest.approx(np.array([[240, 240, 240], [240, 235, 110]]))
+    white, yellow, partly = background_of(page, np.array([[5, 5, 22, 25], [37, 5, 55, 25], [8, 5, 31, 25]]), 2)
+    tint = np.log([240 / 110, 235 / 240, 110 / 235])
+    assert np.exp([white[0], yellow[0], partly[0]]) == pytest.approx(np.array([[240] * 3, [240, 235, 110], [240] * 3]))
+    assert np.array([white[1:], yellow[1:]]) == pytest.approx(np.array([[0 * tint] * 2, [tint] * 2]), abs=1e-5)
+    assert partly[1:] == pytest.approx(np.array([tint.clip(max=0), tint.clip(min=0)]), abs=1e-5)
+
+
+@given(seed=st.integers(0, 999), share=st.floats(0.2, 0.9))
+def test_loops_add_up_to_minus_the_euler_number(seed, share):
+    mask = np.pad(np.random.default_rng(seed).random((20, 30)) < share, 1)
+    assert _loops_at(mask, np.flatnonzero(mask)).sum() == -euler_number(mask, connectivity=1)

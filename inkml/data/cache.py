@@ -16,7 +16,7 @@ from joblib import Parallel, cpu_count, delayed
 from tqdm import tqdm
 
 # Raise this when decoding, finding or features change, so that older entries are not reused.
-VERSION = 8
+VERSION = 9
 ENTRIES_A_PROCESS = 16  # fewer are made sooner than a process starts
 
 Arrays = dict[str, np.ndarray]

@@ -38,7 +38,7 @@ AT_MOST = {"is_link": -0.5, "paper_edge": -1.5}
 SHARPNESS = 2.0  # of the soft maximum over a page's boundaries
 FREE = ("is_cut", "minor_support")
 # These can only lower a score, and the rest can only raise it.
-AGAINST = ("finder_doubt", "paper_tint", "paper_roughness", "crowded", "overwritten", "impurity")
+AGAINST = ("finder_doubt", "paper_tint", "paper_roughness", "crowded", "overwritten", "impurity", "loops")
 
 log = logging.getLogger("inkml")
 

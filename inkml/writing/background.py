@@ -2,16 +2,29 @@
 
 import numpy as np
 
-GRID = 6  # points along each side of a piece's box
-MARGIN = 2  # pixels of the label map
+GRID = 7  # points along each side of a piece's box
+MARGIN, BESIDE = 5, 2  # pixels of the label map: around the box, and from a point to where else its paper may show
+BARE = 0.88  # of the paper's brightest channel
 
 
 def background_of(rgb: np.ndarray, corners: np.ndarray, shrink: int) -> np.ndarray:
-    """``[pieces, 3]``: the log colour of the brightest third of each box. Ink is darker than a highlighter in its
-    brightest channel.
+    """``[pieces, 3, 3]``: the median log colour of the paper in each box, and its least and its greatest tint.
+
+    Ink is darker than a highlighter in its brightest channel. A tint is the log ratios of the channels.
     """
     low, high = shrink * (corners[:, :2, None] - MARGIN), shrink * (corners[:, 2:, None] + MARGIN)
     x, y = (low + (high - low) * np.arange(0.5, GRID) / GRID).astype(int).swapaxes(0, 1)
-    points = rgb[y.clip(0, len(rgb) - 1)[..., None], x.clip(0, rgb.shape[1] - 1)[:, None]].reshape(-1, GRID**2, 3)
-    brighter = points.max(2).argsort(1, kind="stable")[:, -(GRID**2) // 3 :, None]
-    return np.log(np.take_along_axis(points, brighter, 1).mean(1).clip(1))
+    across, down = shrink * BESIDE * np.array([(-1, 1, 0), (-1, -1, 1)])[..., None, None]
+    x, y = x + across, y + down
+    near = rgb[y.clip(0, len(rgb) - 1)[..., None], x.clip(0, rgb.shape[1] - 1)[:, :, None]].reshape(3, -1, GRID**2, 3)
+    points = np.take_along_axis(near, near.sum(3, dtype=np.float32).argmax(0)[None, ..., None], 0)[0]
+    light = points.max(2)
+    colours = np.log(points.clip(1), dtype=np.float32)
+    is_bare = light >= BARE * np.sort(light, 1)[:, -(GRID**2) // 4, None]
+    count = is_bare.sum(1)[:, None, None]
+
+    def ranked(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        return np.take_along_axis(np.sort(np.where(is_bare[..., None], values, np.inf), 1), ranks, 1)
+
+    tints = ranked(colours - np.roll(colours, 1, 2), np.concatenate([np.full_like(count, 2), count - 3], 1))
+    return np.concatenate([ranked(colours, count // 2), tints], 1).astype(float)

@@ -44,7 +44,7 @@ def fill_unsearched(layout: Layout, owner: np.ndarray, count: int) -> Layout:
     whole, filled, detection = np.flatnonzero(is_whole), is_whole[box], layout.detection
     kept.labels[y[filled], x[filled]] = len(kept.word) + is_whole.cumsum()[box[filled]]
     across = x if detection.sideways else y
-    sums = [np.bincount(box, marks * each, count)[whole] for each in (1, across, across**2, 1, 0, 0)]
+    sums = [np.bincount(box, marks * each, count)[whole] for each in (1, across, across**2, 1, 0, 0, 0)]
     return Layout(
         replace(detection, near_stamp=detection.near_stamp & ~np.append(is_whole, False)[owner]),
         kept.labels,

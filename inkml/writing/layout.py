@@ -14,8 +14,8 @@ from inkml.writing.detection import Detection
 MARGIN = 3  # of paper around a word, in the label map's pixels
 RIM = np.ones((3, 3), np.uint8)
 # Columns of `Layout.moments`: a piece's pixels; the sums over them of the place across the line, its square and the
-# probability of handwriting; those near a stamp; and the print around it.
-SIZE, ACROSS, ACROSS_SQUARED, PROBABILITY, STAMPED, CLUTTER = MOMENTS = range(6)
+# probability of handwriting; those near a stamp; the loops that its strokes close; and the print around it.
+SIZE, ACROSS, ACROSS_SQUARED, PROBABILITY, STAMPED, LOOPS, CLUTTER = MOMENTS = range(7)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Layout:
     word: np.ndarray
     corners: np.ndarray  # [pieces, 4], in the label map
     moments: np.ndarray  # [pieces, MOMENTS]
-    background: np.ndarray  # [pieces, 3]: its log colour
+    background: np.ndarray  # [pieces, 3, 3]: see `background_of`
     # For each word:
     line: np.ndarray
     is_sure: np.ndarray  # that it is handwriting
@@ -39,7 +39,7 @@ class Layout:
     @classmethod
     def empty(cls, detection: Detection) -> Layout:
         none, labels = np.zeros(0, int), np.zeros(detection.marks.shape, np.int32)
-        pieces = np.zeros((0, 4), int), np.zeros((0, len(MOMENTS))), np.zeros((0, 3))
+        pieces = np.zeros((0, 4), int), np.zeros((0, len(MOMENTS))), np.zeros((0, 3, 3))
         return cls(detection, labels, 0, none, *pieces, none, none > 0, none)
 
     @cached_property

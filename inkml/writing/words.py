@@ -100,7 +100,8 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
     (left, right), (top, bottom) = extents(x, piece), extents(y, piece)
     corners = np.stack([left, top, right, bottom], 1)
     clutter = _counts_around(detection.marks & (labels == 0) & (detection.darkness > int(PRINTED * CERTAIN)), corners)
-    sums = [np.bincount(piece, each) for each in (None, across, across**2, sureness, detection.near_stamp.take(places))]
+    stamped, loops = detection.near_stamp.take(places), _loops_at(labels, places)
+    sums = [np.bincount(piece, each) for each in (None, across, across**2, sureness, stamped, loops)]
     return Layout(
         detection,
         labels,
@@ -113,6 +114,13 @@ def _search(detection: Detection, owner: np.ndarray | None) -> Layout:
         np.bincount(word, is_sure) > 0,
         extents(given + 1, word)[0] - 1,
     )
+
+
+def _loops_at(labels: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Each pixel's share of the holes less the strokes, which is minus the Euler number."""
+    width = labels.shape[1]
+    east, south, across = (labels.take(places + step, mode="clip") > 0 for step in (1, width, width + 1))
+    return east.astype(int) + south - 1 - (east & south & across)
 
 
 def _counts_around(mask: np.ndarray, corners: np.ndarray) -> np.ndarray:
