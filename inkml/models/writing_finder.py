@@ -50,7 +50,7 @@ class FusedConvolution(nn.Module):
         x = x.permute(0, 2, 3, 1)
         x = functional.pad(x, (0, 0, *[margin] * 4)) if margin else x
         if x.shape[3] % 4 == 0 and x.dtype == torch.float32:
-            x = x.view(torch.complex128)  # four channels are copied as one
+            x = x.flatten().view(torch.complex128).view(*x.shape[:3], -1)  # four channels are copied as one
         patches = x.unfold(1, size, stride).unfold(2, size, stride).movedim(3, 5).contiguous().flatten(3)
         weight = layer.weight.permute(0, 2, 3, 1).flatten(1)
         return functional.linear(patches.view(weight.dtype), weight, layer.bias).permute(0, 3, 1, 2)
