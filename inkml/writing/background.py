@@ -16,15 +16,17 @@ def background_of(rgb: np.ndarray, corners: np.ndarray, shrink: int) -> np.ndarr
     x, y = (low + (high - low) * np.arange(0.5, GRID) / GRID).astype(int).swapaxes(0, 1)
     across, down = shrink * BESIDE * np.array([(-1, 1, 0), (-1, -1, 1)])[..., None, None]
     x, y = x + across, y + down
-    near = rgb[y.clip(0, len(rgb) - 1)[..., None], x.clip(0, rgb.shape[1] - 1)[:, :, None]].reshape(3, -1, GRID**2, 3)
-    points = np.take_along_axis(near, near.sum(3, dtype=np.float32).argmax(0)[None, ..., None], 0)[0]
-    light = points.max(2)
-    colours = np.log(points.clip(1), dtype=np.float32)
+    places = y.clip(0, len(rgb) - 1)[..., None] * rgb.shape[1] + x.clip(0, rgb.shape[1] - 1)[:, :, None]
+    # With the channels first, since NumPy is slow along short axes.
+    near = rgb.reshape(-1, 3).take(places.reshape(3, -1, GRID**2), 0).transpose(0, 3, 1, 2).astype(np.float32, "C")
+    first, second, third = near.sum(1)
+    points = np.where(third > np.maximum(first, second), near[2], np.where(second > first, near[1], near[0]))
+    light, colours = points.max(0), np.log(points.clip(1))
     is_bare = light >= BARE * np.sort(light, 1)[:, -(GRID**2) // 4, None]
-    count = is_bare.sum(1)[:, None, None]
+    count = is_bare.sum(1)[:, None]
 
     def ranked(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
-        return np.take_along_axis(np.sort(np.where(is_bare[..., None], values, np.inf), 1), ranks, 1)
+        return np.take_along_axis(np.sort(np.where(is_bare, values, np.inf)), ranks[None], 2)
 
-    tints = ranked(colours - np.roll(colours, 1, 2), np.concatenate([np.full_like(count, 2), count - 3], 1))
-    return np.concatenate([ranked(colours, count // 2), tints], 1).astype(float)
+    tints = ranked(colours - np.roll(colours, 1, 0), np.hstack([np.full_like(count, 2), count - 3]))
+    return np.concatenate([ranked(colours, count // 2), tints], 2).transpose(1, 2, 0).astype(float, "C")
