@@ -13,6 +13,8 @@ SCRIPTS = Path(__file__).parent.parent / "scripts"
 
 
 def test_a_case_runs_beside_its_peers_and_one_without_data_is_skipped(tmp_path, device):
+    if device.type == "standin":
+        pytest.skip("the stand-in exists only in this process")
     environment = {name: value for name, value in os.environ.items() if name != "INKML_DATA"}
     options = ["words", "--match", ", 85", "--device", str(device), "--json", tmp_path / "rows.json"]
     subprocess.run([sys.executable, SCRIPTS / "benchmark.py", *options], check=True, env=environment)
