@@ -6,6 +6,7 @@ from inkml.features.ink_profile import hue_scatter, overlap
 from inkml.scans.boundaries import CUT, LINK, Boundaries, relative_heights
 from inkml.scans.describe import Description
 from inkml.scans.sides import Sides
+from inkml.writing.background import tint_of
 from inkml.writing.layout import LOOPS, PROBABILITY, SIZE, Layout, span_extremes, span_sums
 
 FEWEST_BOUNDARIES = 40  # a shorter page has fewer chances of a false alarm, but knows its noise less well
@@ -62,8 +63,7 @@ def _tint_steps(layout: Layout, words: np.ndarray) -> np.ndarray:
     A word's paper is estimated as a whole, so an edge anywhere in it counts. The pieces' medians show a band that
     covers some of them. Single points show a narrow one too, but they also vary with the paper's pattern.
     """
-    median = layout.background[:, :1]
-    tints = np.concatenate([median - np.roll(median, 1, 2), layout.background[:, 1:]], 1)
+    tints = np.concatenate([tint_of(layout.background[:, :1], 2), layout.background[:, 1:]], 1)
     low, high = span_extremes(tints, layout.words)
     pattern = np.median((high[:, 2] - low[:, 1]).max(1)).clip(*PATTERN)
     low, high = low[words].min(1), high[words].max(1)

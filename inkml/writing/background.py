@@ -7,10 +7,15 @@ MARGIN, BESIDE = 5, 2  # pixels of the label map: around the box, and from a poi
 BARE = 0.88  # of the paper's brightest channel
 
 
+def tint_of(log_colours: np.ndarray, axis: int) -> np.ndarray:
+    """The log ratios of the channels, which lie along ``axis``."""
+    return log_colours - np.roll(log_colours, 1, axis)
+
+
 def background_of(rgb: np.ndarray, corners: np.ndarray, shrink: int) -> np.ndarray:
     """``[pieces, 3, 3]``: the median log colour of the paper in each box, and its least and its greatest tint.
 
-    Ink is darker than a highlighter in its brightest channel. A tint is the log ratios of the channels.
+    Ink is darker than a highlighter in its brightest channel.
     """
     low, high = shrink * (corners[:, :2, None] - MARGIN), shrink * (corners[:, 2:, None] + MARGIN)
     x, y = (low + (high - low) * np.arange(0.5, GRID) / GRID).astype(int).swapaxes(0, 1)
@@ -28,5 +33,5 @@ def background_of(rgb: np.ndarray, corners: np.ndarray, shrink: int) -> np.ndarr
     def ranked(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         return np.take_along_axis(np.sort(np.where(is_bare, values, np.inf)), ranks[None], 2)
 
-    tints = ranked(colours - np.roll(colours, 1, 0), np.hstack([np.full_like(count, 2), count - 3]))
+    tints = ranked(tint_of(colours, 0), np.hstack([np.full_like(count, 2), count - 3]))
     return np.concatenate([ranked(colours, count // 2), tints], 2).transpose(1, 2, 0).astype(float, "C")
