@@ -105,6 +105,16 @@ def test_a_pages_result_is_the_same_in_any_batch(form, each_device):
     assert not together[2].any()
 
 
+def test_the_convolutions_as_products_are_convolutions():
+    layers = [each for each in load_finder("default", CPU).modules() if isinstance(each, FusedConvolution)]
+    assert len(layers) == 16
+    for layer in layers:
+        x = torch.randn(2, layer.convolution.in_channels, 10, 14, generator=torch.Generator().manual_seed(0))
+        x = x.contiguous(memory_format=torch.channels_last)
+        with torch.no_grad():
+            torch.testing.assert_close(layer.as_product(x), layer.convolution(x), atol=1e-4, rtol=1e-4)
+
+
 @pytest.mark.parametrize("shape", [(1, 16, 16), (3, 16, 16), (2, 16, 48), (1, 48, 16), (2, 64, 96)])
 def test_the_finder_gives_the_same_with_its_convolutions_as_products(shape, monkeypatch):
     finder = load_finder("default", CPU)
